@@ -1,0 +1,1 @@
+//! The tuple attribute of Microburst.

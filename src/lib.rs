@@ -1,0 +1,1 @@
+//! Storm-style stream processing as a library.

@@ -1,0 +1,163 @@
+//! A context's settings.
+
+use std::fmt;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Error;
+use crate::wire::{MAX_MESSAGE_BYTES, Protocol};
+
+/// The settings of a context and of every connection it makes.
+///
+/// ```
+/// use microburst_transport::{Config, Driver};
+///
+/// let mut config = Config::default();
+/// config.driver = Driver::Caller;
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The wire protocol. Default: native.
+    pub protocol: Protocol,
+    /// Who does the I/O. Default: background.
+    pub driver: Driver,
+    /// The address that `bind` listens on. Default: 127.0.0.1.
+    pub interface: IpAddr,
+    /// What a client holds for its server, before and after connecting, framing included. An empty
+    /// buffer takes one message of any allowed size. Default: 4 MiB.
+    pub send_buffer_bytes: usize,
+    /// What `send` does when that buffer has no room. Default: block.
+    pub when_full: WhenFull,
+    /// A server stops reading while this much waits to be received. Default: 4 MiB.
+    pub recv_buffer_bytes: usize,
+    /// The largest payload to send or accept; below 2 GiB. Default: 128 MiB.
+    pub max_message_bytes: usize,
+    /// The size of the kernel's socket buffers. Default: the system's own tuning.
+    pub socket_buffer_bytes: Option<usize>,
+    /// The most clients that a server holds, unfinished handshakes included. Default: 1,024.
+    pub max_peers: usize,
+    /// Whether a server admits clients in the role of a guest. Default: no.
+    pub admit_guests: bool,
+    /// Whether a server admits clients of any topology id. Default: no.
+    pub admit_any_topology: bool,
+    /// The time allowed for a name lookup, and for connecting and shaking hands. Default: 10 s.
+    pub handshake_timeout: Duration,
+    /// A peer that is silent this long is down. Peers learn it in the handshake, and send
+    /// heartbeats four times as often. Default: 15 s.
+    pub peer_timeout: Duration,
+    /// The delay before a client's first retry. It doubles with each failure, and jitter takes off
+    /// up to half. Default: 5 ms.
+    pub min_backoff: Duration,
+    /// The longest delay between retries. Default: 1 s.
+    pub max_backoff: Duration,
+    /// How long `term`, or dropping a client, waits for its messages to leave. Default: 1 s.
+    pub linger: Duration,
+    /// Looks host names up, anew for each attempt. Default: the system's resolver.
+    pub resolver: Resolver,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            protocol: Protocol::Native,
+            driver: Driver::Background,
+            interface: Ipv4Addr::LOCALHOST.into(),
+            send_buffer_bytes: 4 << 20,
+            when_full: WhenFull::Block,
+            recv_buffer_bytes: 4 << 20,
+            max_message_bytes: 128 << 20,
+            socket_buffer_bytes: None,
+            max_peers: 1024,
+            admit_guests: false,
+            admit_any_topology: false,
+            handshake_timeout: Duration::from_secs(10),
+            peer_timeout: Duration::from_secs(15),
+            min_backoff: Duration::from_millis(5),
+            max_backoff: Duration::from_secs(1),
+            linger: Duration::from_secs(1),
+            resolver: Resolver::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Names the first setting that is out of range.
+    pub fn validate(&self) -> Result<(), Error> {
+        let timer = Duration::from_millis(1)..=Duration::from_secs(24 * 60 * 60);
+        let timer_rule = "from 1 ms to 24 h";
+        let rules = [
+            ("send_buffer_bytes", self.send_buffer_bytes > 0, "above 0"),
+            ("recv_buffer_bytes", self.recv_buffer_bytes > 0, "above 0"),
+            ("max_message_bytes", self.max_message_bytes <= MAX_MESSAGE_BYTES, "below 2 GiB"),
+            ("max_peers", self.max_peers > 0, "above 0"),
+            ("handshake_timeout", timer.contains(&self.handshake_timeout), timer_rule),
+            ("peer_timeout", timer.contains(&self.peer_timeout), timer_rule),
+            ("min_backoff", timer.contains(&self.min_backoff), timer_rule),
+            ("max_backoff", timer.contains(&self.max_backoff), timer_rule),
+            ("max_backoff", self.max_backoff >= self.min_backoff, "at least min_backoff"),
+        ];
+        match rules.into_iter().find(|&(_, holds, _)| !holds) {
+            Some((setting, _, rule)) => Err(Error::Config { setting, rule }),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Who does a context's I/O.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Driver {
+    /// The context's own threads, whenever no caller is doing it. A message that is sent leaves
+    /// with no further call.
+    Background,
+    /// The caller alone, in [`drive`](crate::IContext::drive), `flush` and the calls that block.
+    /// Heartbeats depend on it, so it must drive well within the peers' [`Config::peer_timeout`].
+    Caller,
+}
+
+/// What `send` does when the send buffer has no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// Wait for room.
+    Block,
+    /// Return [`SendError::Full`](crate::SendError::Full).
+    Error,
+    /// Drop the new message, and count it in [`Dropped::full`](crate::Dropped::full).
+    Drop,
+}
+
+/// Turns a host name and a port into addresses. It runs on a thread of its own, and may block.
+#[derive(Clone)]
+pub struct Resolver(Arc<Lookup>);
+
+type Lookup = dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync;
+
+impl Resolver {
+    /// A resolver that calls `lookup`.
+    pub fn new(
+        lookup: impl Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(lookup))
+    }
+
+    /// The addresses to try, in order.
+    pub fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+        (self.0)(host, port)
+    }
+}
+
+impl Default for Resolver {
+    fn default() -> Self {
+        Self::new(|host, port| Ok((host, port).to_socket_addrs()?.collect()))
+    }
+}
+
+impl fmt::Debug for Resolver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resolver").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,149 @@
+//! The two traits that every transport implements.
+
+use std::net::SocketAddr;
+use std::task::Waker;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::{
+    Batch, BatchError, CloseReport, Config, Error, Event, Handshake, Message, RecvError, SendError,
+    Stats,
+};
+
+/// A transport: it makes connections and does their I/O.
+///
+/// Messages flow one way, from the clients that [`connect`](Self::connect) to the server that
+/// [`bind`](Self::bind)s. Those of one client arrive in order and at most once, also across
+/// reconnects. Dropping a context leaves its connections working; [`term`](Self::term) ends them.
+pub trait IContext: Send {
+    /// Replaces the configuration. Fails once the context has made a connection.
+    fn prepare(&mut self, config: Config) -> Result<(), Error>;
+
+    /// Opens a receive-only connection on `port` of [`Config::interface`], for the clients whose
+    /// handshake matches. Port 0 picks a free port, which [`IConnection::local_addr`] tells.
+    fn bind(&mut self, handshake: &Handshake, port: u16) -> Result<Box<dyn IConnection>, Error>;
+
+    /// Opens a send-only connection, and returns at once.
+    ///
+    /// Messages wait in the send buffer until the server appears. A lost or refused connection is
+    /// tried again until it is closed, and each attempt's outcome is an [`Event`].
+    fn connect(
+        &mut self,
+        handshake: &Handshake,
+        host: &str,
+        port: u16,
+    ) -> Result<Box<dyn IConnection>, Error>;
+
+    /// Does the pending I/O of all this context's connections, and says whether anything happened:
+    /// messages or events arrived, buffer space was freed, or the [`waker`](Self::waker) fired.
+    ///
+    /// With nothing to do it sleeps up to `timeout`, which the system may round up to a
+    /// millisecond, and it may return sooner. A zero timeout never blocks.
+    fn drive(&mut self, timeout: Duration) -> Result<bool, Error>;
+
+    /// A waker that ends the current [`drive`](Self::drive), or else the next one, from any thread.
+    fn waker(&self) -> Waker;
+
+    /// Closes every connection, giving senders [`Config::linger`] to finish, and wakes the calls
+    /// that are blocked on them. [`IConnection::close`] still reports what each one had left.
+    fn term(&mut self);
+}
+
+/// One end of a one-way link: send-only if connected, receive-only if bound.
+///
+/// Every timeout may be [`Duration::ZERO`], which never blocks, or [`Duration::MAX`], which waits
+/// for good. Calls that block do the context's I/O meanwhile, under either [`Driver`].
+///
+/// Dropping a connection closes it with a timeout of [`Config::linger`].
+///
+/// [`Driver`]: crate::Driver
+pub trait IConnection: Send {
+    /// Copies a message for `task` into the send buffer. If there is no room, it does what
+    /// [`Config::when_full`] says.
+    fn send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError>;
+
+    /// Like [`send`](Self::send), but a large payload goes out without being copied.
+    fn send_bytes(&mut self, task: u32, payload: Bytes) -> Result<(), SendError> {
+        self.send(task, &payload)
+    }
+
+    /// Sends `(task, payload)` pairs in order, and stops at the first that fails.
+    fn send_batch(&mut self, messages: &[(u32, &[u8])]) -> Result<(), BatchError> {
+        for (accepted, &(task, payload)) in messages.iter().enumerate() {
+            self.send(task, payload).map_err(|error| BatchError { accepted, error })?;
+        }
+        Ok(())
+    }
+
+    /// Like [`send`](Self::send), but answers [`SendError::Full`] whatever the policy.
+    fn try_send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError> {
+        self.try_send_with(task, payload.len(), &mut |space| {
+            space.copy_from_slice(payload);
+            payload.len()
+        })
+    }
+
+    /// Reserves `max_len` bytes of the send buffer, lets `fill` write a payload there, and commits
+    /// as many bytes as `fill` returns. On an error, `fill` is not called. It never blocks.
+    ///
+    /// The reserved bytes hold arbitrary values and have no particular alignment. `fill` must not
+    /// call into the transport.
+    ///
+    /// # Panics
+    /// If `fill` returns more than `max_len`. Nothing is committed then.
+    fn try_send_with(
+        &mut self,
+        task: u32,
+        max_len: usize,
+        fill: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> Result<(), SendError>;
+
+    /// Writes what is buffered now, waits up to `timeout` for the rest to go, and says whether the
+    /// send buffer is empty.
+    fn flush(&mut self, timeout: Duration) -> Result<bool, SendError>;
+
+    /// [`flush`](Self::flush) without waiting.
+    fn try_flush(&mut self) -> Result<bool, SendError> {
+        self.flush(Duration::ZERO)
+    }
+
+    /// Waits for the next message.
+    fn recv(&mut self) -> Result<Message, RecvError> {
+        loop {
+            if let Some(message) = self.recv_timeout(Duration::MAX)? {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// Takes the next message, if one has arrived.
+    fn try_recv(&mut self) -> Result<Option<Message>, RecvError> {
+        self.recv_timeout(Duration::ZERO)
+    }
+
+    /// Waits up to `timeout` for the next message.
+    fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message>, RecvError>;
+
+    /// Replaces the contents of `batch` with the messages that have arrived, waiting up to
+    /// `timeout` for the first, and returns their number. This is the fastest way to receive.
+    fn recv_batch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError>;
+
+    /// Takes the oldest event.
+    ///
+    /// A peer's [`Event::Up`] is queued before its first message can be received, and its
+    /// [`Event::Down`] after its last one can.
+    fn next_event(&mut self) -> Option<Event>;
+
+    /// The counters, as of one instant.
+    fn stats(&self) -> Stats;
+
+    /// The address that a bound connection listens on. `None` for a client.
+    fn local_addr(&self) -> Option<SocketAddr>;
+
+    /// Closes the connection and hands back what it still held.
+    ///
+    /// A client first waits up to `timeout` for the server to take everything, connecting if need
+    /// be. Events and counters stay readable afterwards.
+    fn close(&mut self, timeout: Duration) -> CloseReport;
+}

@@ -1,0 +1,88 @@
+//! Why a call failed. Why a connection failed is a [`Reason`](crate::Reason).
+
+use std::io;
+use std::net::SocketAddr;
+
+/// A context could not do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is out of range.
+    #[error("{setting} must be {rule}")]
+    Config {
+        /// The setting's name.
+        setting: &'static str,
+        /// What is allowed.
+        rule: &'static str,
+    },
+    /// The address is taken or not allowed.
+    #[error("cannot listen on {address}: {cause}")]
+    Bind {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// The system's answer.
+        cause: io::Error,
+    },
+    /// `prepare` came after `bind` or `connect`.
+    #[error("the context cannot be prepared after it has made a connection")]
+    AlreadyStarted,
+    /// The context was ended by `term`.
+    #[error("the context is terminated")]
+    Terminated,
+    /// The system refused a thread or a poll.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A message was not accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// There is no room now. Try again once the buffer has drained.
+    #[error("the send buffer is full")]
+    Full,
+    /// The payload is above [`Config::max_message_bytes`](crate::Config::max_message_bytes).
+    #[error("a message of {len} bytes is above the limit of {limit}")]
+    TooLarge {
+        /// The payload's length.
+        len: usize,
+        /// The largest length allowed.
+        limit: usize,
+    },
+    /// The protocol's framing has no room for this task id.
+    #[error("task {task} is above {max}, the highest id that the protocol can carry")]
+    TaskOutOfRange {
+        /// The task that was addressed.
+        task: u32,
+        /// The highest id allowed.
+        max: u32,
+    },
+    /// The connection was made by `bind`.
+    #[error("a bound connection cannot send")]
+    ReceiveOnly,
+    /// The connection is closed or closing.
+    #[error("the connection is closed")]
+    Closed,
+}
+
+/// A batch was accepted only in part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{error}, after {accepted} messages of the batch were accepted")]
+pub struct BatchError {
+    /// How many messages were accepted, from the batch's start.
+    pub accepted: usize,
+    /// Why the next one was not.
+    pub error: SendError,
+}
+
+/// Nothing can be received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RecvError {
+    /// The connection was made by `connect`.
+    #[error("a client connection cannot receive")]
+    SendOnly,
+    /// The connection is closed, and holds no more messages.
+    #[error("the connection is closed")]
+    Closed,
+}

@@ -1,0 +1,121 @@
+//! Received messages, one at a time and in batches.
+
+use bytes::Bytes;
+
+use crate::PeerId;
+
+/// Every received payload that is not empty starts at a multiple of this address.
+pub const PAYLOAD_ALIGN: usize = 16;
+
+/// A received message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// The task it is addressed to.
+    pub task: u32,
+    /// The connection it came on.
+    pub peer: PeerId,
+    /// An aligned view of a receive buffer. The whole buffer is held until its last view is
+    /// dropped, so copy a small payload that you keep for long.
+    pub payload: Bytes,
+}
+
+impl Message {
+    /// A message, as a transport delivers it.
+    pub fn new(task: u32, peer: PeerId, payload: Bytes) -> Self {
+        Self { task, peer, payload }
+    }
+}
+
+/// A message in a [`Batch`].
+#[derive(Clone, Copy, Debug)]
+pub struct MessageRef<'a> {
+    /// The task it is addressed to.
+    pub task: u32,
+    /// The connection it came on.
+    pub peer: PeerId,
+    /// Its aligned payload.
+    pub payload: &'a [u8],
+    buffer: &'a Bytes,
+}
+
+impl MessageRef<'_> {
+    /// A message that outlives the batch. It shares the buffer: nothing is copied or allocated.
+    #[inline]
+    pub fn to_message(&self) -> Message {
+        Message::new(self.task, self.peer, self.buffer.slice_ref(self.payload))
+    }
+}
+
+/// Received messages in their order of arrival. Reuse one batch, and receiving allocates nothing.
+///
+/// It counts one reference to a receive buffer for a whole run of messages, where a [`Message`]
+/// counts one each.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    runs: Vec<(PeerId, Bytes)>,
+    entries: Vec<Entry>,
+}
+
+/// Where a message lies in one of the batch's runs.
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    task: u32,
+    run: u32,
+    start: u32,
+    len: u32,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The number of messages.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there are no messages.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The message at `index`.
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<MessageRef<'_>> {
+        self.entries.get(index).map(|entry| self.view(entry))
+    }
+
+    /// The messages, oldest first.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = MessageRef<'_>> {
+        self.entries.iter().map(|entry| self.view(entry))
+    }
+
+    /// Appends a message.
+    ///
+    /// # Panics
+    /// If its payload is 4 GiB or more, which no transport delivers.
+    pub fn push(&mut self, message: Message) {
+        let len = u32::try_from(message.payload.len()).expect("a payload is below 4 GiB");
+        self.entries.push(Entry { task: message.task, run: self.runs.len() as u32, start: 0, len });
+        self.runs.push((message.peer, message.payload));
+    }
+
+    /// Drops the messages, which frees their buffers for reuse.
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.runs.clear();
+    }
+
+    #[inline]
+    fn view(&self, entry: &Entry) -> MessageRef<'_> {
+        let (peer, buffer) = &self.runs[entry.run as usize];
+        let payload = &buffer[entry.start as usize..][..entry.len as usize];
+        MessageRef { task: entry.task, peer: *peer, payload, buffer }
+    }
+}

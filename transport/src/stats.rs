@@ -1,0 +1,107 @@
+//! Where every message went.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+
+use crate::{Message, PeerId, Reason};
+
+/// A connection's counters, in messages unless named otherwise.
+///
+/// On a client, `accepted == written + queued + dropped.total()` at every instant. Of the written
+/// ones, those that are neither `confirmed` nor of `fate_unknown` are on their way.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Sends that returned `Ok`.
+    pub accepted: u64,
+    /// Handed whole to the network.
+    pub written: u64,
+    /// Waiting in the send buffer.
+    pub queued: u64,
+    /// Accepted, and certain never to arrive.
+    pub dropped: Dropped,
+    /// Written, and the server has said that it read them. Storm's protocol confirms nothing.
+    pub confirmed: u64,
+    /// Written to a connection that broke before they were confirmed. They may have arrived.
+    pub fate_unknown: u64,
+    /// Read by a server, from all its clients past and present.
+    pub received: u64,
+    /// The payload bytes of those.
+    pub received_bytes: u64,
+    /// How much of the send or receive buffer is in use.
+    pub buffered_bytes: usize,
+    /// The connections that are up.
+    pub peers: Vec<PeerStats>,
+    /// How many connections have ever come up.
+    pub connections: u64,
+    /// Failed attempts and broken connections, by [`Reason::name`].
+    pub failures: BTreeMap<&'static str, u64>,
+    /// The latest of those.
+    pub last_failure: Option<Reason>,
+    /// Events that were not taken in time. The newest 4,096 are kept.
+    pub events_dropped: u64,
+    /// Load and back-pressure reports that a Storm server sent.
+    pub storm_reports: u64,
+}
+
+/// Dropped messages, by reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// The send buffer was full, under [`WhenFull::Drop`](crate::WhenFull::Drop).
+    pub full: u64,
+    /// The connection broke with the message partly written.
+    pub interrupted: u64,
+    /// Still queued at close, and handed back in [`CloseReport::unsent`].
+    pub closed: u64,
+}
+
+impl Dropped {
+    /// The sum over all reasons.
+    pub fn total(&self) -> u64 {
+        self.full + self.interrupted + self.closed
+    }
+}
+
+/// The counters of one connection that is up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerStats {
+    /// The id from its [`Event::Up`](crate::Event::Up).
+    pub peer: PeerId,
+    /// The other end.
+    pub address: SocketAddr,
+    /// Messages written to it by a client, or read from it by a server.
+    pub messages: u64,
+}
+
+impl PeerStats {
+    /// The counters of a connection that has carried `messages`.
+    pub fn new(peer: PeerId, address: SocketAddr, messages: u64) -> Self {
+        Self { peer, address, messages }
+    }
+}
+
+/// What a connection still held when it closed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use = "it holds the messages that were not delivered"]
+pub struct CloseReport {
+    /// A client's tasks and payloads of which no byte was written, in order.
+    pub unsent: Vec<(u32, Bytes)>,
+    /// Messages that a client dropped during its life, other than the unsent ones.
+    pub dropped: u64,
+    /// [`Stats::fate_unknown`], over the client's life.
+    pub fate_unknown: u64,
+    /// The messages that a server had read and nobody had received.
+    pub unreceived: Vec<Message>,
+}
+
+impl CloseReport {
+    /// Whether no message was lost, left over or in doubt.
+    pub fn is_clean(&self) -> bool {
+        *self == Self::default()
+    }
+}

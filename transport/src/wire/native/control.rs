@@ -1,0 +1,238 @@
+//! The bodies of the native protocol's control frames.
+
+use std::time::Duration;
+
+use bytes::BufMut;
+
+use super::{CONTROL_BIT, HEADER_LEN, MAGIC, VERSION, frame_len, header};
+use crate::wire::DecodeError;
+use crate::{Handshake, Mismatch, Reason, Role};
+
+pub(super) const HELLO: u32 = 1;
+pub(super) const WELCOME: u32 = 2;
+pub(super) const HEARTBEAT: u32 = 3;
+pub(super) const RECEIPT: u32 = 4;
+pub(super) const GOODBYE: u32 = 5;
+pub(super) const FAREWELL: u32 = 6;
+
+/// A native frame that is not a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Control {
+    /// The magic and the version, which open each direction.
+    Preamble,
+    /// A client's first frame.
+    Hello(Box<Hello>),
+    /// The server admits the client, which may now send messages.
+    Welcome {
+        /// How long the server lets the client be silent.
+        peer_timeout: Duration,
+    },
+    /// An idle client is alive.
+    Heartbeat,
+    /// The server is alive, and has read this many messages on this connection.
+    Receipt(u64),
+    /// A client's last frame.
+    Goodbye,
+    /// A server's last frame: why it refuses the client or ends the connection.
+    Farewell(Box<Reason>),
+}
+
+/// How a client introduces itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hello {
+    /// A random number that stays the same when the client reconnects.
+    pub client: u64,
+    /// Rises with each of the client's connections.
+    pub attempt: u64,
+    /// How long the client lets the server be silent.
+    pub peer_timeout: Duration,
+    /// What the server judges it by.
+    pub handshake: Handshake,
+}
+
+impl Hello {
+    /// The longest body that a hello may have.
+    pub(crate) const MAX_BYTES: usize = 4 << 20;
+
+    /// A hello with these fields.
+    pub fn new(client: u64, attempt: u64, peer_timeout: Duration, handshake: Handshake) -> Self {
+        Self { client, attempt, peer_timeout, handshake }
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.client);
+        out.put_u64_le(self.attempt);
+        put_millis(out, self.peer_timeout);
+        out.put_u8(u8::from(self.handshake.role == Role::Guest));
+        put_text(out, &self.handshake.topology);
+        out.put_u32_le(self.handshake.properties.len() as u32);
+        for (name, value) in &self.handshake.properties {
+            put_text(out, name);
+            put_text(out, value);
+        }
+    }
+
+    fn decode(body: &mut Body<'_>) -> Result<Self, DecodeError> {
+        let (client, attempt, peer_timeout) = (body.u64()?, body.u64()?, body.millis()?);
+        let role = if body.flag()? { Role::Guest } else { Role::Member };
+        let mut handshake = Handshake::new(body.text()?).with_role(role);
+        for _ in 0..body.u32()? {
+            handshake.properties.push((body.text()?, body.text()?));
+        }
+        Ok(Self { client, attempt, peer_timeout, handshake })
+    }
+}
+
+impl Control {
+    /// Appends this frame to `out`.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Preamble => out.extend(MAGIC.into_iter().chain([VERSION])),
+            Self::Hello(hello) => put_frame(out, HELLO, |out| hello.encode(out)),
+            Self::Welcome { peer_timeout } => {
+                put_frame(out, WELCOME, |out| put_millis(out, *peer_timeout));
+            }
+            Self::Heartbeat => put_frame(out, HEARTBEAT, |_| ()),
+            Self::Receipt(count) => put_frame(out, RECEIPT, |out| out.put_u64_le(*count)),
+            Self::Goodbye => put_frame(out, GOODBYE, |_| ()),
+            Self::Farewell(reason) => put_frame(out, FAREWELL, |out| put_reason(out, reason)),
+        }
+    }
+
+    /// Bytes behind the known fields are ignored, so that a later release can append some.
+    pub(super) fn decode(kind: u32, body: &[u8]) -> Result<Self, DecodeError> {
+        let body = &mut Body(body);
+        Ok(match kind {
+            HELLO => Self::Hello(Box::new(Hello::decode(body)?)),
+            WELCOME => Self::Welcome { peer_timeout: body.millis()? },
+            HEARTBEAT => Self::Heartbeat,
+            RECEIPT => Self::Receipt(body.u64()?),
+            GOODBYE => Self::Goodbye,
+            FAREWELL => Self::Farewell(Box::new(body.reason()?)),
+            _ => return Err(DecodeError::Malformed("an unknown control frame")),
+        })
+    }
+}
+
+/// The first byte of a farewell.
+mod why {
+    pub(super) const CLOSED: u8 = 0;
+    pub(super) const OTHER: u8 = 1;
+    pub(super) const SUPERSEDED: u8 = 2;
+    pub(super) const TOO_MANY_PEERS: u8 = 3;
+    pub(super) const TOPOLOGY: u8 = 4;
+    pub(super) const GUEST: u8 = 5;
+    pub(super) const PROPERTY: u8 = 6;
+    pub(super) const PROPERTY_ORDER: u8 = 7;
+}
+
+fn put_frame(out: &mut Vec<u8>, kind: u32, put_body: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.put_bytes(0, HEADER_LEN);
+    put_body(out);
+    let len = out.len() - start - HEADER_LEN;
+    out[start..][..HEADER_LEN].copy_from_slice(&header(len as u32 | CONTROL_BIT, kind));
+    out.resize(start + frame_len(len), 0);
+}
+
+fn put_millis(out: &mut Vec<u8>, duration: Duration) {
+    out.put_u32_le(duration.as_millis().try_into().unwrap_or(u32::MAX));
+}
+
+fn put_text(out: &mut Vec<u8>, text: &str) {
+    out.put_u32_le(text.len() as u32);
+    out.put_slice(text.as_bytes());
+}
+
+fn put_reason(out: &mut Vec<u8>, reason: &Reason) {
+    let mut put = |why, texts: &[&str]| {
+        out.put_u8(why);
+        texts.iter().for_each(|text| put_text(out, text));
+    };
+    match reason {
+        Reason::Closed => put(why::CLOSED, &[]),
+        Reason::Superseded => put(why::SUPERSEDED, &[]),
+        Reason::TooManyPeers => put(why::TOO_MANY_PEERS, &[]),
+        Reason::Mismatch(Mismatch::Topology { server, client }) => {
+            put(why::TOPOLOGY, &[server, client]);
+        }
+        Reason::Mismatch(Mismatch::Guest) => put(why::GUEST, &[]),
+        Reason::Mismatch(Mismatch::Property { name, server, client }) => {
+            put(why::PROPERTY, &[name]);
+            for value in [server, client] {
+                out.put_u8(u8::from(value.is_some()));
+                value.iter().for_each(|text| put_text(out, text));
+            }
+        }
+        Reason::Mismatch(Mismatch::PropertyOrder { name }) => put(why::PROPERTY_ORDER, &[name]),
+        Reason::Rejected(text) => put(why::OTHER, &[text]),
+        other => put(why::OTHER, &[&other.to_string()]),
+    }
+}
+
+/// The part of a body that is still to be read.
+struct Body<'a>(&'a [u8]);
+
+impl Body<'_> {
+    const SHORT: DecodeError = DecodeError::Malformed("a control frame that is too short");
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
+        let (first, rest) = self.0.split_first_chunk().ok_or(Self::SHORT)?;
+        self.0 = rest;
+        Ok(*first)
+    }
+
+    fn flag(&mut self) -> Result<bool, DecodeError> {
+        match self.array()? {
+            [0] => Ok(false),
+            [1] => Ok(true),
+            _ => Err(DecodeError::Malformed("a flag that is neither 0 nor 1")),
+        }
+    }
+
+    fn u32(&mut self) -> Result<u32, DecodeError> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Result<u64, DecodeError> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    fn millis(&mut self) -> Result<Duration, DecodeError> {
+        Ok(Duration::from_millis(self.u32()?.into()))
+    }
+
+    fn text(&mut self) -> Result<String, DecodeError> {
+        let len = self.u32()? as usize;
+        let text = self.0.split_off(..len).ok_or(Self::SHORT)?;
+        String::from_utf8(text.to_vec())
+            .map_err(|_| DecodeError::Malformed("text that is not UTF-8"))
+    }
+
+    fn optional_text(&mut self) -> Result<Option<String>, DecodeError> {
+        self.flag()?.then(|| self.text()).transpose()
+    }
+
+    fn reason(&mut self) -> Result<Reason, DecodeError> {
+        let [why] = self.array()?;
+        Ok(match why {
+            why::CLOSED => Reason::Closed,
+            why::OTHER => Reason::Rejected(self.text()?),
+            why::SUPERSEDED => Reason::Superseded,
+            why::TOO_MANY_PEERS => Reason::TooManyPeers,
+            why::TOPOLOGY => {
+                Mismatch::Topology { server: self.text()?, client: self.text()? }.into()
+            }
+            why::GUEST => Mismatch::Guest.into(),
+            why::PROPERTY => {
+                let name = self.text()?;
+                let (server, client) = (self.optional_text()?, self.optional_text()?);
+                Mismatch::Property { name, server, client }.into()
+            }
+            why::PROPERTY_ORDER => Mismatch::PropertyOrder { name: self.text()? }.into(),
+            unknown => Reason::Rejected(format!("reason {unknown}")),
+        })
+    }
+}

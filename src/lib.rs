@@ -1,1 +1,3 @@
 //! Storm-style stream processing as a library.
+
+pub mod store;

@@ -1,0 +1,42 @@
+use super::StoreError;
+
+/// Checks that every store can hold `key`.
+///
+/// A key is one or more names joined by `/`. A name is not empty, `.` or `..`, and keeps to the
+/// characters that ZooKeeper allows: no control characters, and nothing from U+E000 to U+F8FF or
+/// from U+FFF0 up.
+pub fn check_key(key: &str) -> Result<(), StoreError> {
+    let forbidden = |c: char| c.is_control() || matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
+    let reason = if key.split('/').any(|name| matches!(name, "" | "." | "..")) {
+        "a key is names joined by `/`, and no name is empty, `.` or `..`"
+    } else if key.contains(forbidden) {
+        "a key has no control characters, private-use characters or characters from U+FFF0 up"
+    } else {
+        return Ok(());
+    };
+    Err(StoreError::Invalid { key: key.to_owned(), reason })
+}
+
+/// The keys under one folder, in a store that sorts whole keys.
+pub(super) struct Folder {
+    start: String,
+    end: String,
+}
+
+impl Folder {
+    pub(super) fn new(folder: &str) -> Result<Self, StoreError> {
+        check_key(folder)?;
+        // `0` is the character after `/`.
+        Ok(Self { start: format!("{folder}/"), end: format!("{folder}0") })
+    }
+
+    /// Covers the keys at any depth under the folder.
+    pub(super) fn range(&self) -> std::ops::Range<&str> {
+        &self.start..&self.end
+    }
+
+    /// The last name of `key`, if it lies directly under the folder.
+    pub(super) fn child<'k>(&self, key: &'k str) -> Option<&'k str> {
+        key.strip_prefix(&self.start).filter(|name| !name.contains('/'))
+    }
+}

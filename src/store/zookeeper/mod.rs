@@ -1,0 +1,211 @@
+mod session;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, Stat};
+
+use super::{Store, StoreError, Transaction, check_key};
+pub(crate) use session::{Session, if_present};
+
+const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());
+/// A server with default settings hangs up on a request of 1 MiB.
+const MAX_REQUEST_BYTES: usize = 1_000_000;
+/// More than the framing of any one operation.
+const OPERATION_BYTES: usize = 64;
+/// How often a commit starts over because the nodes it read changed before it wrote.
+const MAX_ATTEMPTS: usize = 100;
+
+/// A store in ZooKeeper, for progress that several hosts share.
+///
+/// The key `a/b` is the node `<root>/a/b`, and its value is that node's data, byte for byte. The
+/// store connects on first use, and opens a new session when its last one has expired. One
+/// transaction holds at most 1,000,000 bytes.
+#[derive(Debug)]
+pub struct ZooKeeperStore {
+    session: Session,
+    /// Empty, or a path with no slash at its end.
+    root: String,
+}
+
+/// A node as it was read, or `None` if there was none.
+type Node = Option<(Vec<u8>, Stat)>;
+
+impl ZooKeeperStore {
+    /// The session timeout of [`new`](Self::new).
+    pub const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
+
+    /// A store under the path `root`, on `servers`: a list of `HOST:PORT` with commas between.
+    pub fn new(servers: &str, root: &str) -> Result<Self, StoreError> {
+        Self::with_session_timeout(servers, root, Self::DEFAULT_SESSION_TIMEOUT)
+    }
+
+    /// As [`new`](Self::new). `timeout` is also about how long a request waits for a server.
+    pub fn with_session_timeout(
+        servers: &str,
+        root: &str,
+        timeout: Duration,
+    ) -> Result<Self, StoreError> {
+        let root = match root.trim_matches('/') {
+            "" => String::new(),
+            root => check_key(root).map(|()| format!("/{root}"))?,
+        };
+        Ok(Self { session: Session::new(servers, timeout), root })
+    }
+
+    fn path(&self, key: &str) -> String {
+        format!("{}/{key}", self.root)
+    }
+
+    fn read(&self, path: &str) -> Result<Node, StoreError> {
+        self.session.run(async |client| {
+            // A follower may lag behind a commit made through another server. Requests are sent
+            // when they are made and served in order, so this costs no second round trip.
+            let (synced, node) = (client.sync(path), client.get_data(path));
+            synced.await?;
+            if_present(node.await)
+        })
+    }
+
+    /// Reads what the transaction touches, then writes on condition that none of it has changed.
+    /// Returns `false` if some of it had.
+    fn try_commit(&self, transaction: &Transaction) -> Result<bool, StoreError> {
+        let mut conditions = BTreeMap::new();
+        transaction.check(|key| {
+            let path = self.path(key);
+            if !conditions.contains_key(&path) {
+                conditions.insert(path.clone(), self.read(&path)?);
+            }
+            Ok(conditions[&path].clone().and_then(value_of))
+        })?;
+        let writes = transaction.writes().map(|(key, value)| (self.path(key), value)).collect();
+        let plan = Plan { conditions, writes };
+        if plan.request_bytes() > MAX_REQUEST_BYTES {
+            let largest = transaction.writes().max_by_key(|(_, value)| value.map(<[u8]>::len));
+            return Err(StoreError::Invalid {
+                key: largest.unwrap_or_default().0.to_owned(),
+                reason: "a ZooKeeper transaction holds at most 1,000,000 bytes",
+            });
+        }
+        self.session.run(async |client| match plan.apply(client).await {
+            Err(Error::BadVersion | Error::NodeExists | Error::NoNode | Error::NotEmpty) => {
+                Ok(false)
+            }
+            outcome => outcome.map(|()| true),
+        })
+    }
+}
+
+impl Store for ZooKeeperStore {
+    fn get(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        check_key(key)?;
+        Ok(self.read(&self.path(key))?.and_then(value_of))
+    }
+
+    fn list(&self, folder: &str) -> Result<BTreeMap<String, Vec<u8>>, StoreError> {
+        check_key(folder)?;
+        let path = self.path(folder);
+        self.session.run(async |client| {
+            client.sync(&path).await?;
+            let names = if_present(client.list_children(&path).await)?.unwrap_or_default();
+            let paths: Vec<_> = names.iter().map(|name| format!("{path}/{name}")).collect();
+            let reads: Vec<_> = paths.iter().map(|path| client.get_data(path)).collect();
+            let mut children = BTreeMap::new();
+            for (name, read) in names.into_iter().zip(reads) {
+                children.extend(if_present(read.await)?.and_then(value_of).map(|it| (name, it)));
+            }
+            Ok(children)
+        })
+    }
+
+    fn commit(&self, transaction: &Transaction) -> Result<(), StoreError> {
+        for _ in 0..MAX_ATTEMPTS {
+            if self.try_commit(transaction)? {
+                return Ok(());
+            }
+        }
+        Err(StoreError::Unavailable {
+            server: self.session.name(),
+            reason: format!("other writers got in first {MAX_ATTEMPTS} times in a row"),
+        })
+    }
+}
+
+/// A node with no data that has had children is only a folder. Any other empty node was made by
+/// another program, and shows as an empty value so that its reader can refuse it.
+fn value_of((data, stat): (Vec<u8>, Stat)) -> Option<Vec<u8>> {
+    (!data.is_empty() || stat.cversion == 0).then_some(data)
+}
+
+fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').skip(1).map(|(end, _)| &path[..end])
+}
+
+/// A transaction whose conditions held, in terms of nodes.
+struct Plan<'a> {
+    conditions: BTreeMap<String, Node>,
+    writes: BTreeMap<String, Option<&'a [u8]>>,
+}
+
+impl Plan<'_> {
+    /// Every node that the request may name, parents first.
+    fn paths(&self) -> BTreeSet<&str> {
+        let named = self.conditions.keys().chain(self.writes.keys());
+        named.flat_map(|path| ancestors(path).chain([path.as_str()])).collect()
+    }
+
+    fn request_bytes(&self) -> usize {
+        let named = self.paths().into_iter().chain(self.conditions.keys().map(String::as_str));
+        let values = self.writes.values().flatten().map(|value| value.len());
+        named.map(|path| path.len() + OPERATION_BYTES).chain(values).sum()
+    }
+
+    async fn apply(&self, client: &Client) -> Result<(), Error> {
+        let reads: Vec<_> =
+            self.paths().into_iter().map(|path| (path, client.check_stat(path))).collect();
+        let mut existing = BTreeMap::new();
+        for (path, read) in reads {
+            existing.extend(read.await?.map(|stat| (path, stat)));
+        }
+        for (path, node) in &self.conditions {
+            let read_at = node.as_ref().map(|(_, stat)| stat.mzxid);
+            if read_at != existing.get(path.as_str()).map(|stat| stat.mzxid) {
+                return Err(Error::BadVersion);
+            }
+        }
+
+        // ZooKeeper cannot check that a node is absent, except by creating it.
+        let must_be_absent = self.conditions.iter().filter(|(_, node)| node.is_none());
+        let must_be_absent = must_be_absent.map(|(path, _)| path.as_str());
+        let put = self.writes.iter().filter(|(_, value)| value.is_some());
+        let needed: Vec<_> = put.map(|(path, _)| path.as_str()).chain(must_be_absent).collect();
+        let folders: BTreeSet<_> = needed.iter().flat_map(|path| ancestors(path)).collect();
+        let needed: BTreeSet<_> = needed.into_iter().chain(folders.iter().copied()).collect();
+
+        let mut request = client.new_multi_writer();
+        for path in self.paths() {
+            let is_folder = folders.contains(path);
+            match (existing.get(path), self.writes.get(path).copied()) {
+                (None, Some(Some(value))) => request.add_create(path, value, &PERSISTENT)?,
+                (None, _) if needed.contains(path) => {
+                    request.add_create(path, &[], &PERSISTENT)?;
+                    if !is_folder {
+                        request.add_delete(path, None)?;
+                    }
+                }
+                (Some(stat), Some(None)) if stat.num_children == 0 && !is_folder => {
+                    request.add_delete(path, Some(stat.version))?;
+                }
+                (Some(stat), Some(value)) => {
+                    request.add_set_data(path, value.unwrap_or_default(), Some(stat.version))?;
+                }
+                (Some(stat), None) if self.conditions.contains_key(path) => {
+                    request.add_check_version(path, stat.version)?;
+                }
+                _ => {}
+            }
+        }
+        request.commit().await?;
+        Ok(())
+    }
+}

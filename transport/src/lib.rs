@@ -6,7 +6,9 @@ mod error;
 mod event;
 mod handshake;
 mod message;
+pub mod ring;
 mod stats;
+pub mod wake;
 pub mod wire;
 
 pub use bytes::Bytes;

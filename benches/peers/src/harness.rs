@@ -1,0 +1,73 @@
+//! Runs both sides of a case in alternating pairs, and reports the medians.
+
+use std::time::Duration;
+
+/// One comparison. Each side does the work once, checks its result, and returns its figure.
+pub(crate) struct Case {
+    pub(crate) name: &'static str,
+    pub(crate) peer_name: &'static str,
+    pub(crate) unit: &'static str,
+    pub(crate) ours: fn(Size) -> f64,
+    pub(crate) peer: fn(Size) -> f64,
+}
+
+/// How much work a run does.
+#[derive(Clone, Copy)]
+pub(crate) enum Size {
+    Full,
+    /// Enough to check the results, and too little to time.
+    Brief,
+}
+
+impl Size {
+    /// The number of items in a run that has `full` of them at full size.
+    pub(crate) fn of(self, full: u64) -> u64 {
+        match self {
+            Size::Full => full,
+            Size::Brief => full.div_ceil(200),
+        }
+    }
+}
+
+pub(crate) fn millions_per_second(items: u64, elapsed: Duration) -> f64 {
+    items as f64 / elapsed.as_secs_f64() / 1e6
+}
+
+/// Pins the calling thread to the `nth` allowed core. Call it on a new thread: others inherit a pin.
+pub(crate) fn pin(nth: usize) {
+    let cores = core_affinity::get_core_ids().expect("the allowed cores are known");
+    assert!(core_affinity::set_for_current(cores[nth % cores.len()]));
+}
+
+pub(crate) struct Outcome {
+    pub(crate) ours: f64,
+    pub(crate) peer: f64,
+    /// The median of ours over the peer's, pair by pair.
+    pub(crate) ratio: f64,
+}
+
+impl Case {
+    pub(crate) fn measure(&self, pairs: usize, size: Size) -> Outcome {
+        // The sides take turns to go first, so that neither always inherits the other's heap or heat.
+        let run_pair = |pair: usize| {
+            if pair.is_multiple_of(2) {
+                ((self.ours)(size), (self.peer)(size))
+            } else {
+                let peer = (self.peer)(size);
+                ((self.ours)(size), peer)
+            }
+        };
+        let runs: Vec<(f64, f64)> = (0..pairs).map(run_pair).collect();
+        Outcome {
+            ours: median(runs.iter().map(|(ours, _)| *ours)),
+            peer: median(runs.iter().map(|(_, peer)| *peer)),
+            ratio: median(runs.iter().map(|(ours, peer)| ours / peer)),
+        }
+    }
+}
+
+pub(crate) fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
+    let mut sorted: Vec<f64> = figures.into_iter().collect();
+    sorted.sort_by(f64::total_cmp);
+    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
+}

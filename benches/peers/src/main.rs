@@ -1,0 +1,66 @@
+//! Microburst against its peers, on the same cores, input, hasher and allocator.
+
+mod harness;
+
+use clap::{CommandFactory, Parser, error::ErrorKind};
+
+use harness::{Case, Outcome, Size};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const GROUPS: &[&[Case]] = &[];
+
+/// Compares Microburst with its peers. Every run checks its result.
+#[derive(Parser)]
+struct Args {
+    /// The cases to run [default: all]
+    cases: Vec<String>,
+    /// Print one JSON object per case in place of a table
+    #[arg(long)]
+    json: bool,
+    /// Alternating pairs of runs per case
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    pairs: u16,
+    /// Run each side once on a small input, only to check its result
+    #[arg(long)]
+    brief: bool,
+}
+
+fn main() {
+    let args = Args::parse();
+    let (pairs, size) = if args.brief { (1, Size::Brief) } else { (args.pairs.into(), Size::Full) };
+    let cases = select(&args.cases);
+    if !args.json {
+        println!(
+            "{:<16} {:>9} {:>9} {:>6}  {:<10} peer",
+            "case", "ours", "peer's", "ratio", "unit"
+        );
+    }
+    for case in cases {
+        let Case { name, peer_name, unit, .. } = case;
+        let Outcome { ours, peer, ratio } = case.measure(pairs, size);
+        if args.json {
+            println!(
+                r#"{{"case":"{name}","ours":{ours:.2},"peer":{peer:.2},"peer_name":"{peer_name}","unit":"{unit}","ratio":{ratio:.2}}}"#
+            );
+        } else {
+            println!("{name:<16} {ours:>9.2} {peer:>9.2} {ratio:>6.2}  {unit:<10} {peer_name}");
+        }
+    }
+}
+
+fn select(names: &[String]) -> Vec<&'static Case> {
+    let all = || GROUPS.iter().copied().flatten();
+    if names.is_empty() {
+        return all().collect();
+    }
+    let find = |name: &String| {
+        all().find(|case| case.name == name).unwrap_or_else(|| {
+            let known = all().map(|case| case.name).collect::<Vec<_>>().join(", ");
+            let message = format!("no case is named `{name}`; the cases are {known}");
+            Args::command().error(ErrorKind::InvalidValue, message).exit()
+        })
+    };
+    names.iter().map(find).collect()
+}

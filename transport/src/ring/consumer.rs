@@ -1,0 +1,108 @@
+use std::fmt;
+
+use super::sync::{Arc, Ordering, fence};
+use super::{HEADER, SKIP, Shared, Storage, footprint};
+
+/// Why a ring has no record to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PeekError {
+    /// The producer may publish more.
+    #[error("the ring is empty")]
+    Empty,
+    /// The producer is gone, and every record that it committed has been read.
+    #[error("the ring's producer is gone")]
+    Closed,
+}
+
+/// The reading end of a ring. Dropping it closes the ring.
+pub struct Consumer {
+    storage: Storage,
+    /// The header of the next record, or `cached_tail`.
+    head: usize,
+    /// Never ahead of the shared tail.
+    cached_tail: usize,
+    /// The footprint of the record that `peek` last gave, until `advance` passes it.
+    peeked: usize,
+    capacity: usize,
+    shared: Arc<Shared>,
+}
+
+impl Consumer {
+    pub(super) fn new(shared: Arc<Shared>, storage: Storage, capacity: usize) -> Self {
+        Self { storage, head: 0, cached_tail: 0, peeked: 0, capacity, shared }
+    }
+
+    /// The oldest record, in place. It stays the oldest until [`advance`](Self::advance).
+    #[inline]
+    pub fn peek(&mut self) -> Result<&[u8], PeekError> {
+        loop {
+            if self.head == self.cached_tail {
+                self.refresh()?;
+            }
+            let offset = self.head & (self.capacity - 1);
+            // SAFETY: a published header lies at `head`, and the producer leaves it alone until we
+            // release it.
+            let header = unsafe { self.storage.read(offset, HEADER) };
+            let len = usize::from_ne_bytes(std::array::from_fn(|i| header[i]));
+            if len == SKIP {
+                self.head = self.head.wrapping_add(self.capacity - offset);
+                continue;
+            }
+            self.peeked = footprint(len);
+            // SAFETY: `commit` wrote this length, which is within its reservation. Releasing the
+            // record needs `&mut self`, so the borrow has ended by then.
+            return Ok(unsafe { self.storage.read(offset + HEADER, len) });
+        }
+    }
+
+    /// Passes the record that `peek` gave, if any. Its room is reused after `release`.
+    #[inline]
+    pub fn advance(&mut self) {
+        self.head = self.head.wrapping_add(std::mem::take(&mut self.peeked));
+    }
+
+    /// Gives the producer the room of every record that was passed.
+    #[inline]
+    pub fn release(&mut self) {
+        self.shared.head.store(self.head, Ordering::Release);
+    }
+
+    /// Whether the producer has asked for room since the last `true`. Call it after `release`, and
+    /// wake the producer if so.
+    #[inline]
+    pub fn take_room_request(&mut self) -> bool {
+        // Pairs with the fence in `Producer::request_room`.
+        fence(Ordering::SeqCst);
+        let requested = &self.shared.room_requested;
+        requested.load(Ordering::Relaxed) && requested.swap(false, Ordering::Relaxed)
+    }
+
+    /// The bytes that are published and not yet passed, headers and padding included.
+    pub fn backlog(&self) -> usize {
+        self.shared.tail.load(Ordering::Relaxed).wrapping_sub(self.head)
+    }
+
+    #[inline]
+    fn refresh(&mut self) -> Result<(), PeekError> {
+        // The flag comes first: once it is seen, the tail below is the producer's last.
+        let closed = self.shared.closed.load(Ordering::Acquire);
+        self.cached_tail = self.shared.tail.load(Ordering::Acquire);
+        match (self.head == self.cached_tail, closed) {
+            (false, _) => Ok(()),
+            (true, false) => Err(PeekError::Empty),
+            (true, true) => Err(PeekError::Closed),
+        }
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.shared.closed.store(true, Ordering::Release);
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("backlog", &self.backlog()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,87 @@
+//! The ring, against a queue that is plainly right.
+#![cfg(not(loom))]
+
+use std::collections::VecDeque;
+use std::thread;
+
+use microburst_transport::ring::{self, ALIGN, PeekError, ReserveError};
+
+#[test]
+fn random_operations_match_a_plain_queue() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut producer, mut consumer) = ring::new(rng.usize(..2048));
+        let (mut committed, mut published) = (Vec::new(), VecDeque::new());
+        for _ in 0..500 {
+            match rng.u8(..4) {
+                0 | 1 => {
+                    let record = vec![rng.u8(..); rng.usize(..=producer.max_record())];
+                    match producer.push(&record) {
+                        Ok(()) => committed.push(record),
+                        Err(error) => {
+                            assert_eq!(error, ReserveError::Full);
+                            assert!(committed.len() + published.len() > 0, "seed {seed}");
+                        }
+                    }
+                }
+                2 => {
+                    producer.publish();
+                    published.extend(committed.drain(..));
+                }
+                _ => {
+                    let record = consumer.peek().ok();
+                    assert!(record.is_none_or(|r| r.as_ptr().addr().is_multiple_of(ALIGN)));
+                    assert_eq!(record, published.pop_front().as_deref(), "seed {seed}");
+                    consumer.advance();
+                    consumer.release();
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn records_cross_threads_in_order() {
+    let record = |n: usize| vec![n as u8; n % 100];
+    let (mut producer, mut consumer) = ring::new(4096);
+    let writer = thread::spawn(move || {
+        for n in 0..20_000 {
+            while producer.push(&record(n)).is_err() {
+                producer.publish();
+                thread::yield_now();
+            }
+        }
+    });
+    let mut received = 0;
+    loop {
+        match consumer.peek() {
+            Ok(bytes) => {
+                assert_eq!(bytes, record(received));
+                received += 1;
+                consumer.advance();
+                consumer.release();
+            }
+            Err(PeekError::Empty) => thread::yield_now(),
+            Err(PeekError::Closed) => break,
+        }
+    }
+    writer.join().unwrap();
+    assert_eq!(received, 20_000);
+}
+
+#[test]
+fn a_refusal_says_why() {
+    let (mut producer, consumer) = ring::new(64);
+    assert_eq!(producer.push(&[0; 17]), Err(ReserveError::TooLarge));
+    producer.push(&[0; 16]).unwrap();
+    producer.push(&[0; 16]).unwrap();
+    assert_eq!(producer.push(&[]), Err(ReserveError::Full));
+    drop(consumer);
+    assert_eq!(producer.push(&[]), Err(ReserveError::Closed));
+}
+
+#[test]
+#[should_panic(expected = "committed more than was reserved")]
+fn a_commit_needs_a_reservation() {
+    ring::new(64).0.commit(0);
+}

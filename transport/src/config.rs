@@ -55,8 +55,14 @@ pub struct Config {
     pub max_backoff: Duration,
     /// How long `term`, or dropping a client, waits for its messages to leave. Default: 1 s.
     pub linger: Duration,
+    /// How long a blocking receive polls before it sleeps, which spares a quick reply the cost of
+    /// a wake-up. Default: 50 µs.
+    pub spin: Duration,
     /// Looks host names up, anew for each attempt. Default: the system's resolver.
     pub resolver: Resolver,
+    /// Mutual TLS around every connection. Default: none.
+    #[cfg(feature = "tls")]
+    pub tls: Option<crate::Tls>,
 }
 
 impl Default for Config {
@@ -78,7 +84,10 @@ impl Default for Config {
             min_backoff: Duration::from_millis(5),
             max_backoff: Duration::from_secs(1),
             linger: Duration::from_secs(1),
+            spin: Duration::from_micros(50),
             resolver: Resolver::default(),
+            #[cfg(feature = "tls")]
+            tls: None,
         }
     }
 }
@@ -92,7 +101,7 @@ impl Config {
             ("send_buffer_bytes", self.send_buffer_bytes > 0, "above 0"),
             ("recv_buffer_bytes", self.recv_buffer_bytes > 0, "above 0"),
             ("max_message_bytes", self.max_message_bytes <= MAX_MESSAGE_BYTES, "below 2 GiB"),
-            ("max_peers", self.max_peers > 0, "above 0"),
+            ("max_peers", (1..=65_000).contains(&self.max_peers), "from 1 to 65,000"),
             ("handshake_timeout", timer.contains(&self.handshake_timeout), timer_rule),
             ("peer_timeout", timer.contains(&self.peer_timeout), timer_rule),
             ("min_backoff", timer.contains(&self.min_backoff), timer_rule),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::slab::copy_of;
 use crate::{
     Batch, BatchError, CloseReport, Config, Error, Event, Handshake, Message, RecvError, SendError,
     Stats,
@@ -78,10 +79,7 @@ pub trait IConnection: Send {
 
     /// Like [`send`](Self::send), but answers [`SendError::Full`] whatever the policy.
     fn try_send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError> {
-        self.try_send_with(task, payload.len(), &mut |space| {
-            space.copy_from_slice(payload);
-            payload.len()
-        })
+        self.try_send_with(task, payload.len(), &mut copy_of(payload))
     }
 
     /// Reserves `max_len` bytes of the send buffer, lets `fill` write a payload there, and commits

@@ -23,6 +23,14 @@ pub enum Error {
         /// The system's answer.
         cause: io::Error,
     },
+    /// A certificate, key or name cannot be used for TLS.
+    #[error("cannot use {what} for TLS: {cause}")]
+    Tls {
+        /// Which one.
+        what: String,
+        /// What is wrong with it.
+        cause: String,
+    },
     /// `prepare` came after `bind` or `connect`.
     #[error("the context cannot be prepared after it has made a connection")]
     AlreadyStarted,

@@ -70,6 +70,9 @@ pub enum Reason {
     /// Connecting and shaking hands took longer than allowed.
     #[error("the handshake timed out")]
     HandshakeTimeout,
+    /// A client closed, and its time ran out before the server had confirmed everything.
+    #[error("closed before the server had confirmed every message")]
+    CloseTimeout,
     /// The peer's heartbeats stopped.
     #[error("the peer fell silent")]
     Silent,
@@ -106,6 +109,7 @@ impl Reason {
             Self::Io(_) => "io",
             Self::Unresolved(_) => "unresolved",
             Self::HandshakeTimeout => "handshake_timeout",
+            Self::CloseTimeout => "close_timeout",
             Self::Silent => "silent",
             Self::Superseded => "superseded",
             Self::TooManyPeers => "too_many_peers",

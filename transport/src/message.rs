@@ -112,6 +112,23 @@ impl Batch {
         self.runs.clear();
     }
 
+    /// Appends a message that lies in the run that the next [`end_run`](Self::end_run) gives.
+    #[inline]
+    pub(crate) fn push_in_run(&mut self, task: u32, start: usize, len: usize) {
+        let run = self.runs.len() as u32;
+        self.entries.push(Entry { task, run, start: start as u32, len: len as u32 });
+    }
+
+    pub(crate) fn end_run(&mut self, peer: PeerId, run: Bytes) {
+        self.runs.push((peer, run));
+    }
+
+    /// Makes room for an ordinary load at once, so that growth does not trickle on for long.
+    pub(crate) fn warm_up(&mut self) {
+        self.entries.reserve(4096);
+        self.runs.reserve(256);
+    }
+
     #[inline]
     fn view(&self, entry: &Entry) -> MessageRef<'_> {
         let (peer, buffer) = &self.runs[entry.run as usize];

@@ -100,6 +100,21 @@ pub struct CloseReport {
 }
 
 impl CloseReport {
+    /// The report of a client that ends with these `stats`, to which `unsent` is added.
+    pub(crate) fn of_client(unsent: Vec<(u32, Bytes)>, stats: &mut Stats) -> Self {
+        stats.dropped.closed += unsent.len() as u64;
+        let dropped = stats.dropped.full + stats.dropped.interrupted;
+        Self { unsent, dropped, fate_unknown: stats.fate_unknown, unreceived: Vec::new() }
+    }
+
+    /// For a connection that is dropped, and so has nobody to hand its messages to.
+    pub(crate) fn log_leftovers(self) {
+        let (unsent, unreceived) = (self.unsent.len(), self.unreceived.len());
+        if unsent + unreceived > 0 {
+            tracing::warn!(unsent, unreceived, "a connection was dropped with messages in it");
+        }
+    }
+
     /// Whether no message was lost, left over or in doubt.
     pub fn is_clean(&self) -> bool {
         *self == Self::default()

@@ -17,6 +17,11 @@ impl Parser {
         Self { protocol, direction, stage: Stage::Preamble, max_message_bytes }
     }
 
+    #[cfg(test)]
+    pub(crate) fn after_handshake(protocol: Protocol) -> Self {
+        Self { stage: Stage::Messages, ..Self::new(protocol, Direction::ToServer, usize::MAX) }
+    }
+
     /// After a whole frame, the next call must start behind it.
     #[inline(always)]
     pub(crate) fn parse<'a>(&mut self, bytes: &'a [u8]) -> Result<Parsed<'a>, DecodeError> {

@@ -19,6 +19,7 @@ pub mod native;
 pub mod storm;
 
 pub use decoder::Decoder;
+pub(crate) use decoder::Parser;
 
 use crate::SendError;
 
@@ -158,6 +159,25 @@ impl Protocol {
             Self::Storm => {
                 frame[..storm::HEADER_LEN].copy_from_slice(&storm::header(task as i16, len));
             }
+        }
+    }
+
+    /// The task and payload length from a header that [`write_header`](Self::write_header) made.
+    #[inline]
+    pub(crate) fn read_header(self, frame: &[u8]) -> Option<(u32, usize)> {
+        match self {
+            Self::Native => native::read_header(frame).map(|(len, task)| (task, len as usize)),
+            Self::Storm => frame.first_chunk().map(|&[a, b, c, d, e, f]| {
+                (u16::from_be_bytes([a, b]).into(), u32::from_be_bytes([c, d, e, f]) as usize)
+            }),
+        }
+    }
+
+    /// What follows a run of frames whose last one still lacks `padding` bytes.
+    pub(crate) fn trailer(self, padding: usize) -> &'static [u8] {
+        match self {
+            Self::Native => &[0; crate::PAYLOAD_ALIGN][..padding],
+            Self::Storm => &storm::END_OF_BATCH_FRAME,
         }
     }
 }

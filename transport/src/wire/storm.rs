@@ -5,6 +5,7 @@ use super::{DecodeError, Frame, Parsed};
 
 pub(super) const HEADER_LEN: usize = 6;
 pub(super) const MAX_TASK: u32 = i16::MAX as u32;
+pub(super) const END_OF_BATCH_FRAME: [u8; CODE_LEN] = END_OF_BATCH.to_be_bytes();
 const CODE_LEN: usize = 2;
 /// Reports list a worker's tasks, so this is far above any real one.
 const MAX_CONTROL_BYTES: usize = 1 << 20;
@@ -44,6 +45,11 @@ pub enum Control<'a> {
 }
 
 impl Control<'_> {
+    /// Whether this frame is part of SASL authentication.
+    pub fn is_sasl(&self) -> bool {
+        matches!(self, Self::SaslTokenRequest | Self::SaslToken(_) | Self::SaslComplete)
+    }
+
     /// Appends this frame to `out`.
     pub fn encode(&self, out: &mut Vec<u8>) {
         let (code, body) = match *self {

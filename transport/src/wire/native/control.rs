@@ -54,11 +54,18 @@ pub struct Hello {
 
 impl Hello {
     /// The longest body that a hello may have.
-    pub(crate) const MAX_BYTES: usize = 4 << 20;
+    pub(super) const MAX_BYTES: usize = 4 << 20;
 
     /// A hello with these fields.
     pub fn new(client: u64, attempt: u64, peer_timeout: Duration, handshake: Handshake) -> Self {
         Self { client, attempt, peer_timeout, handshake }
+    }
+
+    /// Whether a server will read this hello.
+    pub(crate) fn fits(&self) -> bool {
+        let mut body = Vec::new();
+        self.encode(&mut body);
+        body.len() <= Self::MAX_BYTES
     }
 
     fn encode(&self, out: &mut Vec<u8>) {

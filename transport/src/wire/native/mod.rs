@@ -43,7 +43,7 @@ pub(super) fn header(len: u32, task_or_kind: u32) -> [u8; HEADER_LEN] {
 }
 
 #[inline]
-fn read_header(bytes: &[u8]) -> Option<(u32, u32)> {
+pub(super) fn read_header(bytes: &[u8]) -> Option<(u32, u32)> {
     let words = u64::from_le_bytes(*bytes.first_chunk()?);
     Some((words as u32, (words >> 32) as u32))
 }

@@ -1,0 +1,88 @@
+//! Where a server's messages wait to be received.
+
+use std::mem;
+
+use crate::{Batch, Message, PAYLOAD_ALIGN, RecvError};
+
+/// The messages that have been read. Once it is full, its server reads no more.
+pub(crate) struct Inbox {
+    pub(crate) batch: Batch,
+    pub(crate) bytes: usize,
+    limit_bytes: usize,
+}
+
+impl Inbox {
+    pub(crate) fn new(limit_bytes: usize) -> Self {
+        Self { batch: Batch::new(), bytes: 0, limit_bytes }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes >= self.limit_bytes
+    }
+
+    pub(crate) fn push(&mut self, message: Message) {
+        self.bytes += footprint(message.payload.len());
+        self.batch.push(message);
+    }
+
+    /// Swaps everything for the caller's empty batch, whose storage is filled next.
+    pub(crate) fn take(&mut self, empty: &mut Batch) -> usize {
+        if !self.batch.is_empty() {
+            mem::swap(&mut self.batch, empty);
+            self.batch.warm_up();
+            self.bytes = 0;
+        }
+        empty.len()
+    }
+}
+
+/// What a payload counts for against a buffer's limit. An empty one is not free.
+pub(crate) fn footprint(payload_len: usize) -> usize {
+    (payload_len + 1).next_multiple_of(PAYLOAD_ALIGN)
+}
+
+/// Serves single messages out of whole batches, so that most calls take no lock.
+#[derive(Default)]
+pub(crate) struct Cursor {
+    batch: Batch,
+    next: usize,
+}
+
+impl Cursor {
+    /// The next message. `refill` is given an empty batch when this one is used up.
+    #[inline]
+    pub(crate) fn next(
+        &mut self,
+        refill: impl FnOnce(&mut Batch) -> Result<usize, RecvError>,
+    ) -> Result<Option<Message>, RecvError> {
+        if self.next == self.batch.len() {
+            self.batch.clear();
+            self.next = 0;
+            refill(&mut self.batch)?;
+        }
+        let message = self.batch.get(self.next).map(|message| message.to_message());
+        self.next += usize::from(message.is_some());
+        Ok(message)
+    }
+
+    /// Replaces the contents of `batch` with the messages left here, or else has it refilled.
+    pub(crate) fn next_batch(
+        &mut self,
+        batch: &mut Batch,
+        refill: impl FnOnce(&mut Batch) -> Result<usize, RecvError>,
+    ) -> Result<usize, RecvError> {
+        batch.clear();
+        self.batch.iter().skip(self.next).for_each(|message| batch.push(message.to_message()));
+        self.next = 0;
+        self.batch.clear();
+        if batch.is_empty() { refill(batch) } else { Ok(batch.len()) }
+    }
+
+    /// Every message that is left, here and in `inbox`.
+    pub(crate) fn drain(&mut self, inbox: &mut Inbox) -> Vec<Message> {
+        let Self { batch, next } = mem::take(self);
+        let mut rest = Batch::new();
+        inbox.take(&mut rest);
+        batch.iter().skip(next).chain(rest.iter()).map(|message| message.to_message()).collect()
+    }
+}

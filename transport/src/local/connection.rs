@@ -1,0 +1,203 @@
+//! The user's handles on a local network's clients and servers.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::LocalNetwork;
+use super::switchboard::{Id, entry};
+use crate::inbox::Cursor;
+use crate::slab::copy_of;
+use crate::wait::Deadline;
+use crate::{
+    Batch, CloseReport, Config, Event, IConnection, Message, RecvError, SendError, Stats, WhenFull,
+};
+
+pub(super) struct Sender {
+    network: LocalNetwork,
+    id: Id,
+    config: Arc<Config>,
+}
+
+impl Sender {
+    pub(super) fn new(network: LocalNetwork, id: Id, config: Arc<Config>) -> Self {
+        Self { network, id, config }
+    }
+
+    fn submit(
+        &self,
+        task: u32,
+        max_len: usize,
+        when_full: WhenFull,
+        fill: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> Result<(), SendError> {
+        self.config.protocol.check(task, max_len, self.config.max_message_bytes)?;
+        let deadline = if when_full == WhenFull::Block { Deadline::Never } else { Deadline::Now };
+        let outcome = self.network.block_on(deadline, |board| {
+            let client = entry(&mut board.clients, self.id);
+            if !client.end.is_open {
+                return Some(Err(SendError::Closed));
+            }
+            if client.has_room(max_len) {
+                board.send(self.id, task, max_len, fill);
+            } else if when_full == WhenFull::Drop {
+                client.end.journal.stats.accepted += 1;
+                client.end.journal.stats.dropped.full += 1;
+            } else {
+                return None;
+            }
+            Some(Ok(()))
+        });
+        outcome.unwrap_or(Err(SendError::Full))
+    }
+}
+
+impl IConnection for Sender {
+    fn send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError> {
+        self.submit(task, payload.len(), self.config.when_full, &mut copy_of(payload))
+    }
+
+    fn try_send_with(
+        &mut self,
+        task: u32,
+        max_len: usize,
+        fill: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> Result<(), SendError> {
+        self.submit(task, max_len, WhenFull::Error, fill)
+    }
+
+    fn flush(&mut self, timeout: Duration) -> Result<bool, SendError> {
+        let outcome = self.network.block_on(Deadline::after(timeout), |board| {
+            let client = entry(&mut board.clients, self.id);
+            if client.end.is_open {
+                client.queue.is_empty().then_some(Ok(true))
+            } else {
+                Some(Err(SendError::Closed))
+            }
+        });
+        outcome.unwrap_or(Ok(false))
+    }
+
+    fn recv_timeout(&mut self, _: Duration) -> Result<Option<Message>, RecvError> {
+        Err(RecvError::SendOnly)
+    }
+
+    fn recv_batch(&mut self, _: &mut Batch, _: Duration) -> Result<usize, RecvError> {
+        Err(RecvError::SendOnly)
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.network.inspect(|board| entry(&mut board.clients, self.id).end.journal.next_event())
+    }
+
+    fn stats(&self) -> Stats {
+        self.network.inspect(|board| board.clients[&self.id].stats())
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        None
+    }
+
+    fn close(&mut self, timeout: Duration) -> CloseReport {
+        // Whatever does not leave in time is in the report.
+        let _ = self.flush(timeout);
+        self.network.change(|board| {
+            board.shut_client(self.id);
+            let client = entry(&mut board.clients, self.id);
+            client.queued_bytes = 0;
+            CloseReport::of_client(client.queue.drain(..).collect(), &mut client.end.journal.stats)
+        })
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.close(self.config.linger).log_leftovers();
+        self.network.inspect(|board| board.clients.remove(&self.id));
+    }
+}
+
+pub(super) struct Receiver {
+    network: LocalNetwork,
+    id: Id,
+    cursor: Cursor,
+}
+
+impl Receiver {
+    pub(super) fn new(network: LocalNetwork, id: Id) -> Self {
+        Self { network, id, cursor: Cursor::default() }
+    }
+}
+
+fn fetch(
+    network: &LocalNetwork,
+    id: Id,
+    batch: &mut Batch,
+    timeout: Duration,
+) -> Result<usize, RecvError> {
+    let outcome = network.block_on(Deadline::after(timeout), |board| {
+        let server = entry(&mut board.servers, id);
+        match server.inbox.take(batch) {
+            0 => (!server.end.is_open).then_some(Err(RecvError::Closed)),
+            count => {
+                board.refill(id);
+                Some(Ok(count))
+            }
+        }
+    });
+    outcome.unwrap_or(Ok(0))
+}
+
+impl IConnection for Receiver {
+    fn send(&mut self, _: u32, _: &[u8]) -> Result<(), SendError> {
+        Err(SendError::ReceiveOnly)
+    }
+
+    fn try_send_with(
+        &mut self,
+        _: u32,
+        _: usize,
+        _: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> Result<(), SendError> {
+        Err(SendError::ReceiveOnly)
+    }
+
+    fn flush(&mut self, _: Duration) -> Result<bool, SendError> {
+        Err(SendError::ReceiveOnly)
+    }
+
+    fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message>, RecvError> {
+        self.cursor.next(|batch| fetch(&self.network, self.id, batch, timeout))
+    }
+
+    fn recv_batch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
+        self.cursor.next_batch(batch, |batch| fetch(&self.network, self.id, batch, timeout))
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.network.inspect(|board| entry(&mut board.servers, self.id).end.journal.next_event())
+    }
+
+    fn stats(&self) -> Stats {
+        self.network.inspect(|board| board.server_stats(self.id))
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        Some(self.network.inspect(|board| board.servers[&self.id].end.address))
+    }
+
+    fn close(&mut self, _: Duration) -> CloseReport {
+        let unreceived = self.network.change(|board| {
+            board.shut_server(self.id);
+            self.cursor.drain(&mut entry(&mut board.servers, self.id).inbox)
+        });
+        CloseReport { unreceived, ..CloseReport::default() }
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.close(Duration::ZERO).log_leftovers();
+        self.network.inspect(|board| board.servers.remove(&self.id));
+    }
+}

@@ -1,0 +1,190 @@
+//! The in-process transport: the same contract with no socket, thread or timer.
+
+mod connection;
+mod switchboard;
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use self::connection::{Receiver, Sender};
+use self::switchboard::{Id, Switchboard};
+use crate::wait::{Deadline, lock};
+use crate::{Config, Error, Handshake, IConnection, IContext};
+
+/// A space of ports inside one process. Its contexts reach each other by port alone, whatever the
+/// host, and no others.
+///
+/// ```
+/// use microburst_transport::{Config, Handshake, IContext, LocalNetwork};
+///
+/// let network = LocalNetwork::new();
+/// let handshake = Handshake::new("demo");
+/// let mut client = network.context(Config::default())?.connect(&handshake, "anywhere", 6700)?;
+/// client.send(7, b"early")?;
+///
+/// let mut server = network.context(Config::default())?.bind(&handshake, 6700)?;
+/// assert_eq!(server.recv()?.payload, "early");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct LocalNetwork(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    board: Mutex<Switchboard>,
+    changed: Condvar,
+}
+
+impl LocalNetwork {
+    /// A network with no connections.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A prepared context on this network.
+    pub fn context(&self, config: Config) -> Result<LocalContext, Error> {
+        config.validate()?;
+        Ok(LocalContext {
+            id: self.inspect(Switchboard::next_id),
+            config: Arc::new(config),
+            alarm: Arc::new(Alarm { network: self.clone(), rung: AtomicBool::new(false) }),
+            network: self.clone(),
+            started: false,
+            terminated: false,
+        })
+    }
+
+    /// For what no other thread waits for.
+    fn inspect<T>(&self, look: impl FnOnce(&mut Switchboard) -> T) -> T {
+        look(&mut lock(&self.0.board))
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Switchboard) -> T) -> T {
+        let mut board = lock(&self.0.board);
+        let result = change(&mut board);
+        self.notify(&board);
+        result
+    }
+
+    /// Tries `attempt` after every change, until it has an answer or `deadline` has passed. It may
+    /// change the board only when it answers.
+    fn block_on<T>(
+        &self,
+        deadline: Deadline,
+        mut attempt: impl FnMut(&mut Switchboard) -> Option<T>,
+    ) -> Option<T> {
+        let mut board = lock(&self.0.board);
+        loop {
+            if let Some(answer) = attempt(&mut board) {
+                self.notify(&board);
+                return Some(answer);
+            }
+            if deadline.has_passed() {
+                return None;
+            }
+            board.waiters += 1;
+            board = deadline.wait(&self.0.changed, board);
+            board.waiters -= 1;
+        }
+    }
+
+    fn notify(&self, board: &Switchboard) {
+        if board.waiters > 0 {
+            self.0.changed.notify_all();
+        }
+    }
+}
+
+impl fmt::Debug for LocalNetwork {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalNetwork").finish_non_exhaustive()
+    }
+}
+
+/// A context on a [`LocalNetwork`].
+///
+/// A message moves during the call that makes room for it, so a run on one thread is repeatable.
+/// The settings for drivers, sockets, timeouts and TLS have no effect.
+#[derive(Debug)]
+pub struct LocalContext {
+    id: Id,
+    config: Arc<Config>,
+    network: LocalNetwork,
+    alarm: Arc<Alarm>,
+    started: bool,
+    terminated: bool,
+}
+
+#[derive(Debug)]
+struct Alarm {
+    network: LocalNetwork,
+    /// Used under the board's lock.
+    rung: AtomicBool,
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.network.change(|_| self.rung.store(true, Relaxed));
+    }
+}
+
+impl LocalContext {
+    fn start(&mut self) -> Result<Arc<Config>, Error> {
+        self.started = true;
+        if self.terminated { Err(Error::Terminated) } else { Ok(self.config.clone()) }
+    }
+}
+
+impl IContext for LocalContext {
+    fn prepare(&mut self, config: Config) -> Result<(), Error> {
+        config.validate()?;
+        match (self.terminated, self.started) {
+            (true, _) => return Err(Error::Terminated),
+            (_, true) => return Err(Error::AlreadyStarted),
+            _ => self.config = Arc::new(config),
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self, handshake: &Handshake, port: u16) -> Result<Box<dyn IConnection>, Error> {
+        let config = self.start()?;
+        let id =
+            self.network.change(|board| board.bind(self.id, config, handshake.clone(), port))?;
+        Ok(Box::new(Receiver::new(self.network.clone(), id)))
+    }
+
+    fn connect(
+        &mut self,
+        handshake: &Handshake,
+        _host: &str,
+        port: u16,
+    ) -> Result<Box<dyn IConnection>, Error> {
+        let config = self.start()?;
+        let id =
+            self.network.change(|board| board.connect(self.id, config, handshake.clone(), port));
+        Ok(Box::new(Sender::new(self.network.clone(), id, self.config.clone())))
+    }
+
+    fn drive(&mut self, timeout: Duration) -> Result<bool, Error> {
+        let news = self.network.block_on(Deadline::after(timeout), |board| {
+            (board.take_news(self.id) | self.alarm.rung.swap(false, Relaxed)).then_some(())
+        });
+        Ok(news.is_some())
+    }
+
+    fn waker(&self) -> Waker {
+        self.alarm.clone().into()
+    }
+
+    fn term(&mut self) {
+        self.terminated = true;
+        self.network.block_on(Deadline::after(self.config.linger), |board| {
+            board.is_drained(self.id).then_some(())
+        });
+        self.network.change(|board| board.shut_all(self.id));
+    }
+}

@@ -1,0 +1,185 @@
+//! The user's handle on a client, which decides when a message is written and by whom.
+//!
+//! Under the background driver a lone message is written by its sender, at once. Messages that
+//! follow closely are gathered: the sender writes each full batch, and the flusher the last one.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::outbox::Outbox;
+use super::{Client, Phase};
+use crate::slab::copy_of;
+use crate::tcp::Runtime;
+use crate::tcp::reactor::Slot;
+use crate::wait::Deadline;
+use crate::{
+    Batch, CloseReport, Event, IConnection, Message, RecvError, SendError, Stats, WhenFull,
+};
+
+/// A message that comes sooner than this after a write is part of a burst. A write takes about a
+/// tenth of it, which bounds what writing at once can cost a busy sender.
+const BURST_GAP: Duration = Duration::from_micros(50);
+/// Below this, copying a payload is cheaper than giving the kernel one more slice.
+const SHARE_BYTES: usize = 8 << 10;
+
+pub(in crate::tcp) struct Sender {
+    slot: Arc<Slot<Client>>,
+    runtime: Runtime,
+    /// The reactor's count of receivers' waits, as of the last lone message.
+    receiver_waits: std::cell::Cell<u64>,
+}
+
+impl Sender {
+    pub(in crate::tcp) fn new(slot: Arc<Slot<Client>>, runtime: Runtime) -> Self {
+        Self { slot, runtime, receiver_waits: 0.into() }
+    }
+
+    /// Lets `push` append a message of up to `len` bytes, once there is room for it.
+    #[inline(always)]
+    fn submit(
+        &self,
+        task: u32,
+        len: usize,
+        when_full: WhenFull,
+        push: impl FnOnce(&mut Outbox),
+    ) -> Result<(), SendError> {
+        let config = &*self.runtime.config;
+        config.protocol.check(task, len, config.max_message_bytes)?;
+        let mut client = self.slot.lock();
+        if client.phase != Phase::Open || !client.outbox.has_room(len) {
+            drop(client);
+            let Some(with_room) = self.make_room(len, when_full)? else { return Ok(()) };
+            client = with_room;
+        }
+        // Whoever made the outbox non-empty has already seen to it that it gets written.
+        let is_first = client.outbox.is_empty();
+        push(&mut client.outbox);
+        client.journal.stats.accepted += 1;
+        if is_first || client.outbox.bytes() >= client.write_at_bytes {
+            self.dispatch(&mut client);
+        }
+        Ok(())
+    }
+
+    /// The client once it has room, or `None` if the message is to be dropped.
+    #[cold]
+    fn make_room(
+        &self,
+        len: usize,
+        when_full: WhenFull,
+    ) -> Result<Option<MutexGuard<'_, Client>>, SendError> {
+        let reactor = &self.runtime.reactor;
+        loop {
+            let seen = reactor.generation();
+            let mut client = self.slot.lock();
+            if client.phase != Phase::Open {
+                return Err(SendError::Closed);
+            }
+            client.write();
+            reactor.settle(&self.slot, &mut client);
+            match when_full {
+                _ if client.outbox.has_room(len) => return Ok(Some(client)),
+                WhenFull::Error => return Err(SendError::Full),
+                WhenFull::Drop => {
+                    client.journal.stats.accepted += 1;
+                    client.journal.stats.dropped.full += 1;
+                    return Ok(None);
+                }
+                WhenFull::Block => drop(client),
+            }
+            reactor.attend(seen, Deadline::Never);
+        }
+    }
+
+    /// Writes the outbox now, or sees to it that someone will.
+    #[cold]
+    fn dispatch(&self, client: &mut Client) {
+        match &self.runtime.background {
+            _ if client.outbox.bytes() >= client.write_at_bytes => _ = client.write(),
+            Some(_) if self.is_lone(client) => _ = client.write(),
+            Some(background) => return background.flush_soon(&self.slot),
+            None => client.wants_step = true,
+        }
+        self.runtime.reactor.settle(&self.slot, client);
+    }
+
+    /// A program that has waited for a message since its last one is in a dialogue, however brisk.
+    fn is_lone(&self, client: &Client) -> bool {
+        let waits = self.runtime.reactor.receiver_waits.load(Relaxed);
+        self.receiver_waits.replace(waits) != waits || client.last_write.elapsed() >= BURST_GAP
+    }
+}
+
+impl IConnection for Sender {
+    fn send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError> {
+        self.submit(task, payload.len(), self.runtime.config.when_full, |outbox| {
+            outbox.push(task, payload.len(), copy_of(payload));
+        })
+    }
+
+    fn send_bytes(&mut self, task: u32, payload: Bytes) -> Result<(), SendError> {
+        if payload.len() < SHARE_BYTES {
+            return self.send(task, &payload);
+        }
+        self.submit(task, payload.len(), self.runtime.config.when_full, |outbox| {
+            outbox.push_shared(task, payload);
+        })
+    }
+
+    fn try_send_with(
+        &mut self,
+        task: u32,
+        max_len: usize,
+        fill: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> Result<(), SendError> {
+        self.submit(task, max_len, WhenFull::Error, |outbox| outbox.push(task, max_len, fill))
+    }
+
+    fn flush(&mut self, timeout: Duration) -> Result<bool, SendError> {
+        let reactor = &self.runtime.reactor;
+        let outcome = reactor.block_on(Deadline::after(timeout), || {
+            reactor.update(&self.slot, |client| match client.phase {
+                Phase::Open => client.write().then_some(Ok(true)),
+                Phase::Closing | Phase::Closed => Some(Err(SendError::Closed)),
+            })
+        });
+        outcome.unwrap_or(Ok(false))
+    }
+
+    fn recv_timeout(&mut self, _: Duration) -> Result<Option<Message>, RecvError> {
+        Err(RecvError::SendOnly)
+    }
+
+    fn recv_batch(&mut self, _: &mut Batch, _: Duration) -> Result<usize, RecvError> {
+        Err(RecvError::SendOnly)
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.slot.lock().journal.next_event()
+    }
+
+    fn stats(&self) -> Stats {
+        self.slot.lock().stats()
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        None
+    }
+
+    fn close(&mut self, timeout: Duration) -> CloseReport {
+        self.runtime.reactor.close(vec![self.slot.clone()], Deadline::after(timeout));
+        let client = &mut *self.slot.lock();
+        CloseReport::of_client(client.outbox.drain(), &mut client.journal.stats)
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.close(self.runtime.config.linger).log_leftovers();
+        self.runtime.reactor.remove(&self.slot);
+    }
+}

@@ -1,0 +1,144 @@
+//! The TCP transport.
+//!
+//! A [`client`] or a [`server`] is a state machine behind a lock, which a [`reactor`] steps when
+//! its sockets are ready or its timers are due. Whichever thread needs the I/O done does it: a
+//! sender writes, a receiver polls and reads, and the [`background`] threads only fill the gaps.
+
+mod background;
+mod channel;
+mod client;
+mod endpoint;
+mod pulse;
+mod reactor;
+mod server;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use self::background::Background;
+use self::client::{Client, Sender};
+use self::reactor::Reactor;
+use self::server::{Receiver, Server};
+use crate::wait::Deadline;
+use crate::{Config, Driver, Error, Handshake, IConnection, IContext};
+
+/// Connections over TCP, in the native protocol or in Storm's.
+///
+/// ```
+/// use microburst_transport::{Config, Handshake, IContext, TcpContext};
+///
+/// let mut context = TcpContext::new(Config::default())?;
+/// let handshake = Handshake::new("demo");
+/// let mut server = context.bind(&handshake, 0)?;
+/// let port = server.local_addr().expect("it is bound").port();
+///
+/// let mut client = context.connect(&handshake, "127.0.0.1", port)?;
+/// client.send(7, b"hello")?;
+///
+/// let message = server.recv()?;
+/// assert_eq!((message.task, &message.payload[..]), (7, &b"hello"[..]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct TcpContext {
+    config: Arc<Config>,
+    reactor: Arc<Reactor>,
+    phase: Phase,
+}
+
+enum Phase {
+    Unused,
+    Started(Runtime),
+    Terminated,
+}
+
+/// What a connection needs of its context, and keeps alive.
+#[derive(Clone)]
+struct Runtime {
+    config: Arc<Config>,
+    reactor: Arc<Reactor>,
+    background: Option<Arc<Background>>,
+}
+
+impl TcpContext {
+    /// A prepared context. Its threads, if any, start with its first connection.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        config.validate()?;
+        Ok(Self { config: Arc::new(config), reactor: Reactor::new()?, phase: Phase::Unused })
+    }
+
+    fn start(&mut self) -> Result<Runtime, Error> {
+        match &self.phase {
+            Phase::Started(runtime) => Ok(runtime.clone()),
+            Phase::Terminated => Err(Error::Terminated),
+            Phase::Unused => {
+                let background = match self.config.driver {
+                    Driver::Background => Some(Arc::new(Background::start(&self.reactor)?)),
+                    Driver::Caller => None,
+                };
+                let (config, reactor) = (self.config.clone(), self.reactor.clone());
+                let runtime = Runtime { config, reactor, background };
+                self.phase = Phase::Started(runtime.clone());
+                Ok(runtime)
+            }
+        }
+    }
+}
+
+impl IContext for TcpContext {
+    fn prepare(&mut self, config: Config) -> Result<(), Error> {
+        config.validate()?;
+        match self.phase {
+            Phase::Unused => self.config = Arc::new(config),
+            Phase::Started(_) => return Err(Error::AlreadyStarted),
+            Phase::Terminated => return Err(Error::Terminated),
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self, handshake: &Handshake, port: u16) -> Result<Box<dyn IConnection>, Error> {
+        let runtime = self.start()?;
+        let address = SocketAddr::new(self.config.interface, port);
+        let server = self
+            .reactor
+            .add(|io| Server::bind(io, self.config.clone(), handshake.clone(), address))
+            .map_err(|cause| Error::Bind { address, cause })?;
+        Ok(Box::new(Receiver::new(server, runtime)))
+    }
+
+    fn connect(
+        &mut self,
+        handshake: &Handshake,
+        host: &str,
+        port: u16,
+    ) -> Result<Box<dyn IConnection>, Error> {
+        let runtime = self.start()?;
+        let config = self.config.clone();
+        let client =
+            self.reactor.add(|io| Client::new(io, config, handshake.clone(), host, port))?;
+        Ok(Box::new(Sender::new(client, runtime)))
+    }
+
+    fn drive(&mut self, timeout: Duration) -> Result<bool, Error> {
+        Ok(self.reactor.drive(Deadline::after(timeout))?)
+    }
+
+    fn waker(&self) -> Waker {
+        self.reactor.clone().into()
+    }
+
+    fn term(&mut self) {
+        self.reactor.close_all(Deadline::after(self.config.linger));
+        self.phase = Phase::Terminated;
+    }
+}
+
+impl fmt::Debug for TcpContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TcpContext").field("config", &self.config).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,328 @@
+//! One poll for all of a context's sockets, turned by whichever thread is waiting.
+//!
+//! A thread that has to wait takes the poll and leads a turn. Others follow: they sleep until that
+//! turn ends, and look again. So a lone receiver is woken by the kernel itself, with no hand-off.
+//!
+//! Locks are taken in this order: the list of slots, one endpoint, the lead.
+
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::task::Wake;
+use std::time::{Duration, Instant};
+
+use mio::event::Source;
+use mio::{Events, Interest, Poll, Registry, Token};
+
+use super::endpoint::Endpoint;
+use crate::wait::{Deadline, lock};
+use crate::wake::Doorbell;
+
+const DOORBELL: Token = Token(usize::MAX);
+/// A token is a slot's key above this many bits, and the endpoint's own socket number in them.
+const SOCKET_BITS: u32 = 16;
+
+/// An endpoint, and what can be known of it without its lock.
+pub(super) struct Slot<E: ?Sized> {
+    key: usize,
+    /// [`Endpoint::due`], in nanoseconds from the reactor's epoch. Written under the lock.
+    due_ns: AtomicU64,
+    /// Belongs to the background flusher.
+    pub(super) unflushed: AtomicU8,
+    endpoint: Mutex<E>,
+}
+
+pub(super) type AnySlot = Arc<Slot<dyn Endpoint>>;
+
+impl<E: ?Sized> Slot<E> {
+    /// After a change to the endpoint's timers or events, call [`Reactor::settle`].
+    #[inline]
+    pub(super) fn lock(&self) -> MutexGuard<'_, E> {
+        lock(&self.endpoint)
+    }
+}
+
+/// An endpoint's way to the poll.
+#[derive(Clone)]
+pub(super) struct Io {
+    reactor: Arc<Reactor>,
+    key: usize,
+}
+
+impl Io {
+    /// Watches `source`, whose events will carry the number `socket`.
+    pub(super) fn register(&self, source: &mut impl Source, socket: usize) -> io::Result<()> {
+        let token = Token(self.key << SOCKET_BITS | socket);
+        self.reactor.registry.register(source, token, Interest::READABLE | Interest::WRITABLE)
+    }
+
+    /// Has the endpoint stepped soon. For threads that hold none of the reactor's locks.
+    pub(super) fn request_step(&self) {
+        if let Some(Some(slot)) = self.reactor.slots().get(self.key) {
+            let _endpoint = slot.lock();
+            slot.due_ns.store(0, Relaxed);
+            self.reactor.doorbell.ring();
+        }
+    }
+}
+
+pub(super) struct Reactor {
+    slots: Mutex<Vec<Option<AnySlot>>>,
+    lead: Mutex<Lead>,
+    /// Rises under the lead's lock when a turn ends, or something else may concern a waiter.
+    generation: AtomicU64,
+    next_generation: Condvar,
+    /// Gets the leader out of the poll.
+    doorbell: Doorbell,
+    registry: Registry,
+    epoch: Instant,
+    /// What the next `drive` returns.
+    news: AtomicBool,
+    /// A user's thread has done or awaited a turn, so the background thread can stand by.
+    pub(super) attended: AtomicBool,
+    /// How often a receiver has run out of messages and waited.
+    pub(super) receiver_waits: AtomicU64,
+}
+
+struct Lead {
+    /// Absent while a thread leads.
+    poll: Option<(Poll, Events)>,
+    followers: usize,
+}
+
+struct PollWaker(mio::Waker);
+
+impl Wake for PollWaker {
+    fn wake(self: Arc<Self>) {
+        if let Err(error) = self.0.wake() {
+            tracing::error!(%error, "cannot wake the poll");
+        }
+    }
+}
+
+impl Wake for Reactor {
+    fn wake(self: Arc<Self>) {
+        self.announce_news();
+    }
+}
+
+impl Reactor {
+    pub(super) fn new() -> io::Result<Arc<Self>> {
+        let poll = Poll::new()?;
+        let waker = PollWaker(mio::Waker::new(poll.registry(), DOORBELL)?);
+        Ok(Arc::new(Self {
+            slots: Mutex::default(),
+            registry: poll.registry().try_clone()?,
+            lead: Mutex::new(Lead {
+                poll: Some((poll, Events::with_capacity(1024))),
+                followers: 0,
+            }),
+            generation: AtomicU64::new(0),
+            next_generation: Condvar::new(),
+            doorbell: Doorbell::new(Arc::new(waker).into()),
+            epoch: Instant::now(),
+            news: AtomicBool::new(false),
+            attended: AtomicBool::new(false),
+            receiver_waits: AtomicU64::new(0),
+        }))
+    }
+
+    pub(super) fn slots(&self) -> MutexGuard<'_, Vec<Option<AnySlot>>> {
+        lock(&self.slots)
+    }
+
+    /// Takes in the endpoint that `make` returns, until it is [removed](Self::remove).
+    pub(super) fn add<E: Endpoint, Error>(
+        self: &Arc<Self>,
+        make: impl FnOnce(Io) -> Result<E, Error>,
+    ) -> Result<Arc<Slot<E>>, Error> {
+        let mut slots = self.slots();
+        let key = slots.iter().position(Option::is_none).unwrap_or_else(|| {
+            slots.push(None);
+            slots.len() - 1
+        });
+        let endpoint = Mutex::new(make(Io { reactor: self.clone(), key })?);
+        let slot = Arc::new(Slot { key, due_ns: 0.into(), unflushed: 0.into(), endpoint });
+        slots[key] = Some(slot.clone());
+        self.doorbell.ring();
+        Ok(slot)
+    }
+
+    pub(super) fn remove<E>(&self, slot: &Slot<E>) {
+        self.slots()[slot.key] = None;
+    }
+
+    /// Publishes what was done to `endpoint` outside a turn.
+    pub(super) fn settle<E: Endpoint + ?Sized>(&self, slot: &Slot<E>, endpoint: &mut E) {
+        let due_ns = self.nanos(endpoint.due());
+        if due_ns < slot.due_ns.swap(due_ns, Relaxed) {
+            self.doorbell.ring();
+        }
+        if endpoint.take_news() {
+            self.announce_news();
+        }
+    }
+
+    fn announce_news(&self) {
+        self.news.store(true, SeqCst);
+        self.interrupt();
+    }
+
+    /// Has every waiting thread look again.
+    pub(super) fn interrupt(&self) {
+        self.advance(&lock(&self.lead));
+        self.doorbell.ring();
+    }
+
+    fn advance(&self, lead: &Lead) {
+        self.generation.fetch_add(1, SeqCst);
+        if lead.followers > 0 {
+            self.next_generation.notify_all();
+        }
+    }
+
+    /// Read this before looking at what you will [`wait`](Self::wait) for.
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
+    }
+
+    pub(super) fn drive(&self, deadline: Deadline) -> io::Result<bool> {
+        let seen = self.generation();
+        self.attended.store(true, Relaxed);
+        self.wait(seen, if self.news.load(SeqCst) { Deadline::Now } else { deadline })?;
+        Ok(self.news.swap(false, SeqCst))
+    }
+
+    /// Does or awaits turns until `check` has an answer, or `deadline` has passed.
+    pub(super) fn block_on<T>(
+        &self,
+        deadline: Deadline,
+        mut check: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        loop {
+            let seen = self.generation();
+            let answer = check();
+            if answer.is_some() || deadline.has_passed() {
+                return answer;
+            }
+            self.attend(seen, deadline);
+        }
+    }
+
+    /// [`wait`](Self::wait) on a user's thread.
+    pub(super) fn attend(&self, seen: u64, deadline: Deadline) {
+        self.attended.store(true, Relaxed);
+        self.wait_or_log(seen, deadline);
+    }
+
+    /// For callers with no way to report a broken poll. They carry on, slowly.
+    pub(super) fn wait_or_log(&self, seen: u64, deadline: Deadline) {
+        if let Err(error) = self.wait(seen, deadline) {
+            tracing::error!(%error, "cannot poll");
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// Leads a turn, or follows one. It does not sleep if the generation is no longer `seen`.
+    fn wait(&self, seen: u64, deadline: Deadline) -> io::Result<()> {
+        let mut lead = lock(&self.lead);
+        let Some((mut poll, mut events)) = lead.poll.take() else {
+            if self.generation() == seen {
+                lead.followers += 1;
+                deadline.wait(&self.next_generation, lead).followers -= 1;
+            }
+            return Ok(());
+        };
+        drop(lead);
+
+        let timeout = self.sleep_time(seen, deadline);
+        let polled = poll.poll(&mut events, timeout);
+        self.doorbell.retract_sleep();
+        self.dispatch(&events, Instant::now());
+
+        let mut lead = lock(&self.lead);
+        lead.poll = Some((poll, events));
+        self.advance(&lead);
+        polled.or_else(|error| match error.kind() {
+            io::ErrorKind::Interrupted => Ok(()),
+            _ => Err(error),
+        })
+    }
+
+    fn sleep_time(&self, seen: u64, deadline: Deadline) -> Option<Duration> {
+        if deadline == Deadline::Now {
+            return Some(Duration::ZERO);
+        }
+        self.doorbell.announce_sleep();
+        if self.generation() != seen {
+            return Some(Duration::ZERO);
+        }
+        let timers = self.slots().iter().flatten().map(|slot| slot.due_ns.load(Relaxed)).min();
+        let wake_ns = timers.unwrap_or(u64::MAX).min(self.nanos(deadline));
+        (wake_ns != u64::MAX)
+            .then(|| Duration::from_nanos(wake_ns).saturating_sub(self.epoch.elapsed()))
+    }
+
+    fn dispatch(&self, events: &Events, now: Instant) {
+        let slots = self.slots();
+        for event in events {
+            let Token(token) = event.token();
+            if let Some(Some(slot)) = slots.get(token >> SOCKET_BITS) {
+                let mut endpoint = slot.lock();
+                endpoint.ready(token % (1 << SOCKET_BITS), event);
+                slot.due_ns.store(0, Relaxed);
+            }
+        }
+        let now_ns = self.nanos(Deadline::At(now));
+        for slot in slots.iter().flatten().filter(|slot| slot.due_ns.load(Relaxed) <= now_ns) {
+            let mut endpoint = slot.lock();
+            endpoint.step(now);
+            slot.due_ns.store(self.nanos(endpoint.due()), Relaxed);
+            if endpoint.take_news() {
+                self.news.store(true, SeqCst);
+            }
+        }
+    }
+
+    /// Lets the clients finish until `deadline`, while the servers still serve, then shuts all.
+    pub(super) fn close_all(&self, deadline: Deadline) {
+        let slots: Vec<_> = self.slots().iter().flatten().cloned().collect();
+        self.close(slots, deadline);
+    }
+
+    pub(super) fn close(&self, slots: Vec<AnySlot>, deadline: Deadline) {
+        let mut busy = slots.clone();
+        self.block_on(deadline, || {
+            busy.retain(|slot| !self.update(slot, |endpoint| endpoint.wind_down(Instant::now())));
+            busy.is_empty().then_some(())
+        });
+        for slot in &slots {
+            self.update(slot, |endpoint| endpoint.shut(Instant::now()));
+        }
+        self.interrupt();
+    }
+
+    /// Changes an endpoint outside a turn.
+    pub(super) fn update<E: Endpoint + ?Sized, T>(
+        &self,
+        slot: &Slot<E>,
+        change: impl FnOnce(&mut E) -> T,
+    ) -> T {
+        let mut endpoint = slot.lock();
+        let result = change(&mut endpoint);
+        self.settle(slot, &mut endpoint);
+        result
+    }
+
+    fn nanos(&self, deadline: Deadline) -> u64 {
+        match deadline {
+            Deadline::Now => 0,
+            Deadline::At(instant) => {
+                (instant.saturating_duration_since(self.epoch).as_nanos().try_into())
+                    .unwrap_or(u64::MAX)
+            }
+            Deadline::Never => u64::MAX,
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! The receiving end: a listener, and peers that take turns to fill one inbox.
+
+mod peer;
+mod reader;
+mod receiver;
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mio::event::Event;
+use mio::net::{TcpListener, TcpStream};
+
+use self::peer::Peer;
+pub(super) use self::receiver::Receiver;
+use super::channel::{Channel, Side, io_failure, new_socket};
+use super::endpoint::Endpoint;
+use super::reactor::Io;
+use crate::inbox::Inbox;
+use crate::journal::Journal;
+use crate::slab::Pool;
+use crate::wait::Deadline;
+use crate::wire::native::Hello;
+use crate::{Config, Handshake, Reason, Stats};
+
+/// The listener's socket number. A peer's is its index.
+const LISTENER: usize = u16::MAX as usize;
+const BACKLOG: i32 = 1024;
+const ACCEPTS_PER_STEP: usize = 64;
+/// The pause after a failed accept, as when the process is out of file descriptors.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub(super) struct Server {
+    io: Io,
+    config: Arc<Config>,
+    handshake: Handshake,
+    address: SocketAddr,
+    /// Absent once closed.
+    listener: Option<TcpListener>,
+    accept_at: Deadline,
+    peers: Vec<Option<Box<Peer>>>,
+    /// The peer after the last one that read, so that a small inbox favours nobody.
+    next_reader: usize,
+    intake: Intake,
+}
+
+/// What all the peers deliver to.
+struct Intake {
+    inbox: Inbox,
+    pool: Pool,
+    journal: Journal,
+}
+
+impl Server {
+    pub(super) fn bind(
+        io: Io,
+        config: Arc<Config>,
+        handshake: Handshake,
+        address: SocketAddr,
+    ) -> io::Result<Self> {
+        let socket = new_socket(address, &config)?;
+        // A restarted server must get its port back. On Windows this would let others steal it.
+        socket.set_reuse_address(cfg!(unix))?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        let mut listener = TcpListener::from_std(socket.into());
+        io.register(&mut listener, LISTENER)?;
+        Ok(Self {
+            io,
+            handshake,
+            address: listener.local_addr()?,
+            listener: Some(listener),
+            accept_at: Deadline::Now,
+            peers: Vec::new(),
+            next_reader: 0,
+            intake: Intake {
+                inbox: Inbox::new(config.recv_buffer_bytes),
+                pool: Pool::new(config.recv_buffer_bytes),
+                journal: Journal::default(),
+            },
+            config,
+        })
+    }
+
+    fn stats(&self) -> Stats {
+        Stats {
+            buffered_bytes: self.intake.inbox.bytes,
+            peers: self.peers.iter().flatten().filter_map(|peer| peer.stats()).collect(),
+            ..self.intake.journal.stats.clone()
+        }
+    }
+
+    fn accept(&mut self, now: Instant) {
+        self.accept_at = Deadline::Now;
+        for _ in 0..ACCEPTS_PER_STEP {
+            match self
+                .listener
+                .as_ref()
+                .map_or(Err(ErrorKind::WouldBlock.into()), TcpListener::accept)
+            {
+                Ok((socket, address)) => {
+                    if let Err(reason) = self.seat(socket, address, now) {
+                        self.intake.journal.refused(address, reason);
+                    }
+                }
+                Err(error) => match error.kind() {
+                    ErrorKind::Interrupted | ErrorKind::ConnectionAborted => {}
+                    ErrorKind::WouldBlock => return self.accept_at = Deadline::Never,
+                    _ => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        self.intake.journal.count_failure(&io_failure(error));
+                        return self.accept_at = Deadline::At(now + ACCEPT_RETRY);
+                    }
+                },
+            }
+        }
+    }
+
+    fn seat(
+        &mut self,
+        mut socket: TcpStream,
+        address: SocketAddr,
+        now: Instant,
+    ) -> Result<(), Reason> {
+        let index = self.peers.iter().position(Option::is_none).unwrap_or(self.peers.len());
+        let has_room = index < self.config.max_peers;
+        if has_room {
+            self.io.register(&mut socket, index).map_err(io_failure)?;
+        }
+        let channel = Channel::new(socket, address, Side::Server, &self.config)?;
+        let mut peer = Box::new(Peer::new(channel, &self.config, now));
+        if has_room {
+            self.peers.resize_with(self.peers.len().max(index + 1), || None);
+            self.peers[index] = Some(peer);
+        } else {
+            peer.leave(Reason::TooManyPeers, &self.config, &mut self.intake.journal, now);
+            peer.has_left(now);
+        }
+        Ok(())
+    }
+
+    /// Gives one peer its turn. It is out of the list meanwhile.
+    fn serve(&mut self, index: usize, peer: &mut Peer, now: Instant) -> Result<(), Reason> {
+        if peer.can_read(self.intake.inbox.is_full()) {
+            self.next_reader = index + 1;
+            peer.read(&mut self.intake, now)?;
+            while let Some(hello) = peer.deliver(&mut self.intake, now)? {
+                self.admit(&hello, now)?;
+                peer.welcome(*hello, &self.config, &mut self.intake.journal, now);
+            }
+        }
+        peer.keep_time(now)
+    }
+
+    /// A client has one connection at a time, its newest, which keeps its messages in order.
+    fn admit(&mut self, hello: &Hello, now: Instant) -> Result<(), Reason> {
+        self.handshake.admit(&hello.handshake, &self.config)?;
+        for other in self.peers.iter_mut().flatten() {
+            match other.attempt_of(hello.client) {
+                Some(attempt) if attempt >= hello.attempt => return Err(Reason::Superseded),
+                Some(_) => {
+                    other.leave(Reason::Superseded, &self.config, &mut self.intake.journal, now)
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Endpoint for Server {
+    fn ready(&mut self, socket: usize, event: &Event) {
+        if socket == LISTENER {
+            self.accept_at = Deadline::Now;
+        } else if let Some(Some(peer)) = self.peers.get_mut(socket) {
+            peer.channel.ready(event);
+        }
+    }
+
+    fn step(&mut self, now: Instant) {
+        if self.accept_at <= Deadline::At(now) {
+            self.accept(now);
+        }
+        let first = self.next_reader.min(self.peers.len());
+        for index in (first..self.peers.len()).chain(0..first) {
+            let Some(mut peer) = self.peers[index].take_if(|peer| !peer.is_leaving()) else {
+                continue;
+            };
+            if let Err(reason) = self.serve(index, &mut peer, now) {
+                peer.leave(reason, &self.config, &mut self.intake.journal, now);
+            }
+            self.peers[index] = Some(peer);
+        }
+        for seat in &mut self.peers {
+            seat.take_if(|peer| peer.has_left(now));
+        }
+    }
+
+    fn due(&self) -> Deadline {
+        let is_full = self.intake.inbox.is_full();
+        self.peers.iter().flatten().map(|peer| peer.due(is_full)).fold(self.accept_at, Ord::min)
+    }
+
+    fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.intake.journal.news)
+    }
+
+    fn wind_down(&mut self, _now: Instant) -> bool {
+        true
+    }
+
+    fn shut(&mut self, now: Instant) {
+        self.listener = None;
+        for mut peer in self.peers.drain(..).flatten().filter(|peer| peer.stats().is_some()) {
+            peer.leave(Reason::Closed, &self.config, &mut self.intake.journal, now);
+            peer.has_left(now);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Turns one peer's bytes into messages in the inbox.
+
+use crate::inbox::Inbox;
+use crate::slab::{BLOCK_BYTES, Pool, Slab, copy_of};
+use crate::wire::native::Control;
+use crate::wire::{DecodeError, Direction, Frame, Parsed, Parser, storm};
+use crate::{Config, Message, PeerId, Protocol, Reason};
+
+/// A block with less room than this is not worth a system call.
+const MIN_READ_BYTES: usize = 4096;
+/// A peer has to send this much of a frame before we allocate for the rest of it.
+const EARNEST_BYTES: usize = 1 << 20;
+
+pub(super) struct Reader {
+    protocol: Protocol,
+    parser: Parser,
+    stream: Slab,
+    /// The least length of the frame that `stream` holds the start of.
+    frame_len: usize,
+    /// Storm's frames are not aligned, so its payloads are copied here.
+    copies: Slab,
+    pub(super) messages: u64,
+    pub(super) payload_bytes: u64,
+}
+
+impl Reader {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            protocol: config.protocol,
+            parser: Parser::new(config.protocol, Direction::ToServer, config.max_message_bytes),
+            stream: Slab::default(),
+            frame_len: 0,
+            copies: Slab::default(),
+            messages: 0,
+            payload_bytes: 0,
+        }
+    }
+
+    pub(super) fn is_between_frames(&self) -> bool {
+        self.stream.filled().is_empty()
+    }
+
+    /// Lets `read` append to the stream, and returns how much it did.
+    pub(super) fn fill(
+        &mut self,
+        pool: &mut Pool,
+        read: impl FnOnce(&mut [u8]) -> Result<usize, Reason>,
+    ) -> Result<usize, Reason> {
+        let held = self.stream.filled().len();
+        let wanted = match self.frame_len {
+            ..MIN_READ_BYTES => MIN_READ_BYTES,
+            len if held < EARNEST_BYTES => len.min(2 * EARNEST_BYTES) - held,
+            len => len - held,
+        };
+        let space = self.stream.space(wanted, pool);
+        let budget = space.len().min(BLOCK_BYTES);
+        let len = read(&mut space[..budget])?;
+        self.stream.commit(len);
+        Ok(len)
+    }
+
+    /// Delivers whole messages up to the next native control frame, which it returns. Messages that
+    /// precede an error are delivered too.
+    pub(super) fn deliver(
+        &mut self,
+        peer: PeerId,
+        inbox: &mut Inbox,
+        pool: &mut Pool,
+    ) -> Result<Option<Control>, Reason> {
+        let before = inbox.batch.len();
+        let outcome = match self.protocol {
+            Protocol::Native => self.deliver_in_place(peer, inbox).map_err(Reason::from),
+            Protocol::Storm => self.deliver_copies(peer, inbox, pool).map(|()| None),
+        };
+        self.messages += (inbox.batch.len() - before) as u64;
+        outcome
+    }
+
+    fn deliver_in_place(
+        &mut self,
+        peer: PeerId,
+        inbox: &mut Inbox,
+    ) -> Result<Option<Control>, DecodeError> {
+        let (bytes, before) = (self.stream.filled(), inbox.batch.len());
+        let (mut offset, mut payload_bytes) = (0, 0);
+        let outcome = loop {
+            match self.parser.parse(&bytes[offset..]) {
+                Ok(Parsed::Frame(Frame::Message { task, payload }, len)) => {
+                    let start = offset + Protocol::Native.header_len();
+                    inbox.batch.push_in_run(task, start, payload.len());
+                    payload_bytes += payload.len();
+                    offset += len;
+                }
+                Ok(Parsed::Frame(Frame::Native(control), len)) => {
+                    offset += len;
+                    break Ok(Some(control));
+                }
+                Ok(Parsed::Frame(Frame::Storm(_), _)) => break Err(DecodeError::WrongProtocol),
+                Ok(Parsed::Partial(len)) => {
+                    self.frame_len = len;
+                    break Ok(None);
+                }
+                Err(error) => break Err(error),
+            }
+        };
+        let run = self.stream.take(offset);
+        if inbox.batch.len() > before {
+            inbox.bytes += run.len();
+            inbox.batch.end_run(peer, run);
+        }
+        self.payload_bytes += payload_bytes as u64;
+        outcome
+    }
+
+    fn deliver_copies(
+        &mut self,
+        peer: PeerId,
+        inbox: &mut Inbox,
+        pool: &mut Pool,
+    ) -> Result<(), Reason> {
+        let mut offset = 0;
+        self.frame_len = loop {
+            let (frame, len) = match self.parser.parse(&self.stream.filled()[offset..])? {
+                Parsed::Frame(frame, len) => (frame, len),
+                Parsed::Partial(len) => break len,
+            };
+            offset += len;
+            match frame {
+                Frame::Message { task, payload } => {
+                    self.payload_bytes += payload.len() as u64;
+                    let payload = self.copies.payload(payload.len(), pool, copy_of(payload));
+                    inbox.push(Message::new(task, peer, payload));
+                }
+                Frame::Storm(storm::Control::Close) => return Err(Reason::Closed),
+                Frame::Storm(control) if control.is_sasl() => return Err(Reason::SaslUnsupported),
+                Frame::Storm(_) | Frame::Native(_) => {}
+            }
+        };
+        self.stream.take(offset);
+        Ok(())
+    }
+}

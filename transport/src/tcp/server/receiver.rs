@@ -1,0 +1,124 @@
+//! The user's handle on a server.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::Server;
+use crate::inbox::Cursor;
+use crate::tcp::Runtime;
+use crate::tcp::reactor::Slot;
+use crate::wait::Deadline;
+use crate::{Batch, CloseReport, Event, IConnection, Message, RecvError, SendError, Stats};
+
+pub(in crate::tcp) struct Receiver {
+    source: Source,
+    cursor: Cursor,
+}
+
+struct Source {
+    slot: Arc<Slot<Server>>,
+    runtime: Runtime,
+}
+
+impl Receiver {
+    pub(in crate::tcp) fn new(slot: Arc<Slot<Server>>, runtime: Runtime) -> Self {
+        Self { source: Source { slot, runtime }, cursor: Cursor::default() }
+    }
+}
+
+impl Source {
+    /// Fills an empty batch from the inbox, if that or its being closed gives an answer.
+    fn take(&self, batch: &mut Batch) -> Option<Result<usize, RecvError>> {
+        let mut server = self.slot.lock();
+        let was_full = server.intake.inbox.is_full();
+        match server.intake.inbox.take(batch) {
+            0 => server.listener.is_none().then_some(Err(RecvError::Closed)),
+            count => {
+                if was_full {
+                    self.runtime.reactor.settle(&self.slot, &mut server);
+                }
+                Some(Ok(count))
+            }
+        }
+    }
+
+    fn fetch(&self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
+        let Runtime { config, reactor, background } = &self.runtime;
+        if let Some(answer) = self.take(batch) {
+            return answer;
+        }
+        if timeout.is_zero() && background.is_none() {
+            return Ok(0);
+        }
+        let (deadline, spin) =
+            (Deadline::after(timeout), Deadline::after(config.spin.min(timeout)));
+        reactor.attend(reactor.generation(), Deadline::Now);
+        let mut answer = self.take(batch);
+        while answer.is_none() && !spin.has_passed() {
+            // The sender may be waiting for this very core.
+            std::thread::yield_now();
+            reactor.attend(reactor.generation(), Deadline::Now);
+            answer = self.take(batch);
+        }
+        let answer = answer.or_else(|| reactor.block_on(deadline, || self.take(batch)));
+        if answer.is_some() {
+            reactor.receiver_waits.fetch_add(1, Relaxed);
+        }
+        answer.unwrap_or(Ok(0))
+    }
+}
+
+impl IConnection for Receiver {
+    fn send(&mut self, _: u32, _: &[u8]) -> Result<(), SendError> {
+        Err(SendError::ReceiveOnly)
+    }
+
+    fn try_send_with(
+        &mut self,
+        _: u32,
+        _: usize,
+        _: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> Result<(), SendError> {
+        Err(SendError::ReceiveOnly)
+    }
+
+    fn flush(&mut self, _: Duration) -> Result<bool, SendError> {
+        Err(SendError::ReceiveOnly)
+    }
+
+    fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message>, RecvError> {
+        self.cursor.next(|batch| self.source.fetch(batch, timeout))
+    }
+
+    fn recv_batch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
+        self.cursor.next_batch(batch, |batch| self.source.fetch(batch, timeout))
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.source.slot.lock().intake.journal.next_event()
+    }
+
+    fn stats(&self) -> Stats {
+        self.source.slot.lock().stats()
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        Some(self.source.slot.lock().address)
+    }
+
+    fn close(&mut self, _: Duration) -> CloseReport {
+        let Source { slot, runtime } = &self.source;
+        runtime.reactor.close(vec![slot.clone()], Deadline::Now);
+        let unreceived = self.cursor.drain(&mut slot.lock().intake.inbox);
+        CloseReport { unreceived, ..CloseReport::default() }
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.close(Duration::ZERO).log_leftovers();
+        self.source.runtime.reactor.remove(&self.source.slot);
+    }
+}

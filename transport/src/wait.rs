@@ -1,0 +1,57 @@
+//! Deadlines and locks, as every context uses them.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// When a wait ends. Zero and endless timeouts never read the clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Deadline {
+    Now,
+    At(Instant),
+    Never,
+}
+
+impl Deadline {
+    pub(crate) fn after(timeout: Duration) -> Self {
+        match timeout {
+            Duration::ZERO => Self::Now,
+            Duration::MAX => Self::Never,
+            _ => Instant::now().checked_add(timeout).map_or(Self::Never, Self::At),
+        }
+    }
+
+    /// The time that is left, or `None` if there is no end.
+    pub(crate) fn remaining(self) -> Option<Duration> {
+        match self {
+            Self::Now => Some(Duration::ZERO),
+            Self::At(instant) => Some(instant.saturating_duration_since(Instant::now())),
+            Self::Never => None,
+        }
+    }
+
+    pub(crate) fn has_passed(self) -> bool {
+        self.remaining() == Some(Duration::ZERO)
+    }
+
+    /// Waits for one signal, or for this deadline.
+    pub(crate) fn wait<'a, T>(
+        self,
+        signal: &Condvar,
+        guard: MutexGuard<'a, T>,
+    ) -> MutexGuard<'a, T> {
+        match self.remaining() {
+            Some(Duration::ZERO) => guard,
+            Some(left) => {
+                signal.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0
+            }
+            None => signal.wait(guard).unwrap_or_else(PoisonError::into_inner),
+        }
+    }
+}
+
+/// Locks despite poison: the only foreign code that runs under a lock is a sender's `fill`, and
+/// nothing changes until that has returned.
+#[inline]
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

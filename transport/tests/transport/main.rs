@@ -1,0 +1,3 @@
+//! The transport's public behaviour.
+
+mod conformance;

@@ -1,3 +1,5 @@
 //! Storm-style stream processing as a library.
 
+#[cfg(feature = "recording")]
+pub mod recording;
 pub mod store;

@@ -1,0 +1,99 @@
+//! Recorded traffic, in [MCAP](https://mcap.dev) files. Needs the feature `recording`.
+//!
+//! ```
+//! use std::io::Cursor;
+//! use std::sync::Arc;
+//!
+//! use microburst::recording::{Compression, Connection, Message, Reader, Writer};
+//! use microburst_transport::Protocol;
+//!
+//! let connection = Arc::new(Connection::new(1, Protocol::Native));
+//! let mut writer = Writer::new(Vec::new(), Compression::None)?;
+//! writer.write(&Message::new(1_000, &connection, 7, b"hello"))?;
+//!
+//! let mut reader = Reader::new(Cursor::new(writer.finish()?))?;
+//! while let Some(message) = reader.next_message()? {
+//!     assert_eq!((message.task, message.payload), (7, &b"hello"[..]));
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod blocks;
+mod channels;
+mod clock;
+mod error;
+mod reader;
+mod records;
+mod writer;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use microburst_transport::{Handshake, Protocol};
+
+pub use clock::Clock;
+pub use error::Error;
+pub use reader::Reader;
+pub use writer::{Compression, FLUSH_INTERVAL, Writer};
+
+/// The first bytes of a recording, as of any MCAP file.
+pub const MAGIC: &[u8] = mcap::MAGIC;
+
+/// One client's connection, on which messages were recorded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Connection {
+    /// Tells it from the recording's other connections.
+    pub id: u64,
+    /// What the client spoke.
+    pub protocol: Protocol,
+    /// Where the client was.
+    pub client: Option<SocketAddr>,
+    /// What the client presented. A worker's holds the task map and the streams' schemas.
+    pub handshake: Option<Handshake>,
+}
+
+impl Connection {
+    /// A connection of which nothing more is known.
+    pub fn new(id: u64, protocol: Protocol) -> Self {
+        Self { id, protocol, client: None, handshake: None }
+    }
+}
+
+/// A recorded message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message<'a> {
+    /// When it arrived, in nanoseconds since the Unix epoch.
+    pub time_ns: u64,
+    /// The connection it came on.
+    pub connection: &'a Arc<Connection>,
+    /// The task it was addressed to.
+    pub task: u32,
+    /// Its bytes, with no particular alignment.
+    pub payload: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// A message with these fields.
+    pub fn new(
+        time_ns: u64,
+        connection: &'a Arc<Connection>,
+        task: u32,
+        payload: &'a [u8],
+    ) -> Self {
+        Self { time_ns, connection, task, payload }
+    }
+
+    /// Lets a reader tell the intact messages in a chunk that is damaged or cut short.
+    fn checksum(&self) -> u32 {
+        let mut fields = [0; 20];
+        fields[..8].copy_from_slice(&self.time_ns.to_le_bytes());
+        fields[8..16].copy_from_slice(&self.connection.id.to_le_bytes());
+        fields[16..].copy_from_slice(&self.task.to_le_bytes());
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(&fields);
+        crc.update(self.payload);
+        crc.finalize()
+    }
+}

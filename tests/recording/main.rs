@@ -1,0 +1,3 @@
+//! Recordings, through the library's public API.
+
+mod files;

@@ -1,0 +1,75 @@
+//! Picks messages by task and by time.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::message::Message;
+use crate::units::{counted, parse_seconds};
+
+#[derive(clap::Args)]
+#[group(id = "selection")]
+pub(crate) struct Selection {
+    /// Take only the messages for this task (repeat it, or list several with commas)
+    #[arg(long = "task", value_name = "N", value_delimiter = ',')]
+    tasks: Vec<u32>,
+    /// Skip what came less than this long after the file's first message
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    from: Option<Duration>,
+    /// Skip what came this long after the file's first message, or later
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    until: Option<Duration>,
+}
+
+impl Selection {
+    pub(crate) fn has_time_range(&self) -> bool {
+        self.from.is_some() || self.until.is_some()
+    }
+}
+
+/// A selection at work on one reading of a file.
+pub(crate) struct Filter<'a> {
+    selection: &'a Selection,
+    origin_ns: Option<u64>,
+    pub(crate) seen: u64,
+    pub(crate) admitted: u64,
+}
+
+impl<'a> Filter<'a> {
+    pub(crate) fn new(selection: &'a Selection) -> Self {
+        Self { selection, origin_ns: None, seen: 0, admitted: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn admits(&mut self, message: &Message<'_>) -> bool {
+        let tasks = &self.selection.tasks;
+        let admitted = (!self.selection.has_time_range() || self.is_in_range(message.time_ns))
+            && (tasks.is_empty() || tasks.iter().any(|&task| i64::from(task) == message.task));
+        self.seen += 1;
+        self.admitted += u64::from(admitted);
+        admitted
+    }
+
+    fn is_in_range(&mut self, time_ns: Option<u64>) -> bool {
+        let Some(time_ns) = time_ns else {
+            return false;
+        };
+        let since =
+            Duration::from_nanos(time_ns.saturating_sub(*self.origin_ns.get_or_insert(time_ns)));
+        let Selection { from, until, .. } = *self.selection;
+        from.is_none_or(|from| since >= from) && until.is_none_or(|until| since < until)
+    }
+
+    /// Fails if the reading gave nothing, so that an empty result is never taken for success.
+    pub(crate) fn check(&self, source: &str) -> Result<()> {
+        ensure!(self.seen > 0, "{source}: no message could be read");
+        let timeless = self.selection.has_time_range() && self.origin_ns.is_none();
+        ensure!(!timeless, "{source}: its messages have no times for --from and --until to go by");
+        ensure!(
+            self.admitted > 0,
+            "{source}: the filters leave none of {}",
+            counted(self.seen, "message")
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,29 @@
+//! A message, wherever it came from.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use microburst::recording::{self, Connection};
+
+/// The task under which Storm delivers a server's load report. Nothing can be sent to it.
+pub(crate) const LOAD_REPORT_TASK: i64 = -1;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Message<'a> {
+    /// Raw streams have no times, and message lines need none.
+    pub(crate) time_ns: Option<u64>,
+    /// Message lines have no connection.
+    pub(crate) connection: Option<&'a Arc<Connection>>,
+    pub(crate) task: i64,
+    pub(crate) payload: &'a [u8],
+}
+
+/// Takes each message of a source in turn. An error ends the reading, and is passed on.
+pub(crate) type Visit<'v> = dyn FnMut(Message<'_>) -> Result<()> + 'v;
+
+impl<'a> From<recording::Message<'a>> for Message<'a> {
+    fn from(message: recording::Message<'a>) -> Self {
+        let recording::Message { time_ns, connection, task, payload, .. } = message;
+        Self { time_ns: Some(time_ns), connection: Some(connection), task: task.into(), payload }
+    }
+}

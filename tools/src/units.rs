@@ -1,0 +1,92 @@
+//! Quantities, as people write them and as they like to read them.
+
+use std::time::Duration;
+
+/// A number of seconds, or a number with `ms`, `s`, `m` or `h` behind it.
+pub(crate) fn parse_seconds(text: &str) -> Result<Duration, String> {
+    let units = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
+    let with_unit = units.iter().find_map(|&(unit, scale)| Some((text.strip_suffix(unit)?, scale)));
+    let (number, scale) = with_unit.unwrap_or((text, 1.0));
+    let seconds = number.parse().ok().map(|number: f64| number * scale);
+    // A century, so that adding it to a clock cannot overflow.
+    let seconds = seconds.filter(|seconds| (0.0..3.2e9).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| "expected seconds, such as 2.5".into())
+}
+
+pub(crate) fn parse_positive(text: &str) -> Result<f64, String> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
+    number.ok_or_else(|| "expected a number above 0".into())
+}
+
+/// `1 message`, `2 messages`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn bytes(count: f64) -> String {
+    scaled(count, &["B", "kB", "MB", "GB", "TB"])
+}
+
+pub(crate) fn per_second(rate: f64) -> String {
+    scaled(rate, &["/s", "k/s", "M/s", "G/s"])
+}
+
+pub(crate) fn nanos(nanos: u64) -> String {
+    match nanos / 1_000_000_000 {
+        0..120 => scaled(nanos as f64, &["ns", "µs", "ms", "s"]),
+        seconds => format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
+    }
+}
+
+/// Three digits, in the unit that suits. Each unit is a thousand of the one before.
+fn scaled(mut value: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / 1000.0, unit + 1);
+    }
+    let decimals = match value {
+        _ if unit == 0 && value.fract() == 0.0 => 0,
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+/// Nanoseconds since the Unix epoch, as a date and a time of day.
+pub(crate) fn utc(nanos: u64) -> String {
+    let is_leap = |y: u64| y.is_multiple_of(4) && (!y.is_multiple_of(100) || y.is_multiple_of(400));
+    let (seconds, millis) = (nanos / 1_000_000_000, nanos / 1_000_000 % 1000);
+    let (mut days, mut year, mut month) = (seconds / 86_400, 1970, 1);
+    loop {
+        let february = 28 + u64::from(is_leap(year));
+        let month_days = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month - 1];
+        if days < month_days {
+            break;
+        }
+        days -= month_days;
+        (year, month) = if month == 12 { (year + 1, 1) } else { (year, month + 1) };
+    }
+    let (day, hour, minute, second) =
+        (days + 1, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    format!("{year}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}.{millis:03} UTC")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_keep_three_digits() {
+        assert_eq!([64.0, 999.6, 12_345.0].map(bytes), ["64 B", "1.00 kB", "12.3 kB"]);
+        assert_eq!([0, 45_600, 3_725_000_000_000].map(nanos), ["0 ns", "45.6 µs", "1:02:05"]);
+        assert_eq!(utc(1_709_251_199_250_000_000), "2024-02-29 23:59:59.250 UTC");
+    }
+
+    #[test]
+    fn seconds_take_units_and_refuse_nonsense() {
+        assert_eq!(parse_seconds("250ms"), parse_seconds("0.25"));
+        assert_eq!(parse_seconds("2m"), Ok(Duration::from_secs(120)));
+        assert!(["-1", "nan", "inf", "1e300", ""].iter().all(|text| parse_seconds(text).is_err()));
+    }
+}

@@ -1,5 +1,108 @@
-//! Storm-style stream processing as a library.
+//! Storm-style stream processing as a library: spouts, bolts, groupings and tuple trees, over lock-free
+//! rings in one process and over TCP between several.
+//!
+//! Declare a topology with a [`TopologyBuilder`]. Its sources are [`Spout`]s, and its steps are
+//! [`BasicBolt`]s, [`Bolt`]s or closures. Their streams carry [`tuple`](macro@tuple) types. Run it with a
+//! [`Config`], feed it through a [`Feed`], and test it in the [`testkit`].
+//!
+//! ```
+//! use microburst::prelude::*;
+//!
+//! let mut topology = TopologyBuilder::new("squares");
+//! let (feed, numbers) = topology.feed::<u64>("numbers", 16);
+//! let numbers = numbers.output();
+//! let square = |n: Input<u64>, out: &mut Emitter<u64>| Ok(out.emit(*n * *n)?);
+//! let squares = topology.bolt_fn("square", 2, square).shuffle_grouping(&numbers).output();
+//! let output = topology.output("results", &squares, 16);
+//!
+//! let running = topology.build()?.start(Config::default())?;
+//! feed.send(12)?;
+//! assert_eq!(output.recv(), Some(144));
+//! feed.close();
+//! running.wait()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+// Lets the tuple attribute's output name this crate from inside it.
+extern crate self as microburst;
+
+mod ack;
+mod component;
+mod config;
+mod failure;
+mod file;
+mod flow;
+mod host;
+mod metrics;
+mod net;
 #[cfg(feature = "recording")]
 pub mod recording;
+mod report;
+mod runtime;
 pub mod store;
+pub mod testkit;
+mod topology;
+pub mod traffic;
+pub mod tuple;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use component::{
+    Anchors, BasicBolt, Bolt, Component, DetachedReceipt, Drain, EmitError, Emitter, FailReason,
+    FnBolt, IntoComponent, Next, Receipt, Root, Source, Spout, SpoutEmitter, TaskContext, TaskId,
+};
+pub use config::{Config, Idle};
+pub use failure::Failure;
+pub use file::{ArchivedLine, FileError, FileSpout, Line, LineId, LineRef};
+pub use host::{Feed, FeedError, Output, OutputError};
+pub use metrics::{Counts, Metrics, TaskMetrics};
+/// The attribute adds rkyv's derives and a schema. For a struct `Word` it also adds:
+///
+/// - `ArchivedWord`, which a bolt reads in place. `#[microburst::tuple(derive(Debug))]` derives traits
+///   for it.
+/// - `WordRef`, a twin whose fields are [borrowed](Tuple::Ref), to emit without allocating.
+/// - A selector for each field, such as `Word::TEXT`, for groupings.
+///
+/// Fields may be any [`Tuple`], so types nest, recurse and take type parameters. A field of a foreign
+/// type that rkyv can archive is marked `#[tuple(opaque = "name")]`, with `with = Wrapper` if it needs
+/// one of rkyv's wrappers. It is known in the schema by that name alone and takes no part in keys, and
+/// its tuples are validated even within a process.
+///
+/// ```
+/// use std::net::Ipv4Addr;
+///
+/// #[microburst::tuple]
+/// struct Visit {
+///     path: String,
+///     referrer: Option<String>,
+///     #[tuple(opaque = "ipv4")]
+///     client: Ipv4Addr,
+/// }
+///
+/// let visit = VisitRef { path: "/", referrer: None, client: &Ipv4Addr::LOCALHOST };
+/// assert_eq!(microburst::Retained::<Visit>::new(visit)?.path, "/");
+/// # Ok::<(), microburst::tuple::InvalidTuple>(())
+/// ```
+pub use microburst_macros::tuple;
+pub use microburst_transport as transport;
+pub use net::Cluster;
+pub use report::{Problem, Report, RunError, StartError};
+pub use rkyv;
+pub use runtime::{Accepts, Control, Running, Stepper};
+pub use topology::{
+    BuildError, DEFAULT_STREAM, Declarer, Stream, StreamId, Topology, TopologyBuilder,
+};
+pub use tuple::{AsTuple, Fields, Input, Retained, Tuple, Value, Values, WholeTuple};
+
+/// What most topologies need.
+pub mod prelude {
+    pub use crate::{
+        BasicBolt, Bolt, Component, Config, DetachedReceipt, Emitter, FailReason, Failure, Input,
+        Next, Receipt, Spout, SpoutEmitter, StreamId, TaskContext, TopologyBuilder, WholeTuple,
+    };
+}
+
+/// Our locks guard plain data that is whole between statements, so a panic elsewhere spoils nothing.
+fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

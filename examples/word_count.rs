@@ -1,0 +1,128 @@
+//! Counts the words of text files: a spout of lines, a bolt that splits them, and a bolt that counts.
+
+mod common;
+
+use std::error::Error;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::Duration;
+
+use clap::Parser;
+use microburst::prelude::*;
+use microburst::{BuildError, Cluster, FileSpout, Line, Output, Topology};
+
+use common::{Count, Word, WordCount};
+
+/// Counts words, which are runs of characters between ASCII white space, and prints `COUNT<TAB>WORD`.
+#[derive(Parser)]
+struct Args {
+    /// UTF-8 text files [default: the README]
+    files: Vec<PathBuf>,
+    /// How many words to print; 0 prints all
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// Do not track tuples, so that nothing is replayed
+    #[arg(long)]
+    no_acks: bool,
+    /// Run this many processes, connected over loopback TCP
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=64))]
+    workers: u16,
+    /// Be one of the workers at these addresses, and start no others. Worker 0 reads and prints
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', conflicts_with = "workers")]
+    addresses: Vec<String>,
+    /// Which of those workers to be
+    #[arg(long, value_name = "INDEX", default_value_t = 0, requires = "addresses")]
+    worker: usize,
+}
+
+fn word_count(files: Vec<PathBuf>) -> Result<(Topology, Output<WordCount>), BuildError> {
+    let read = move |_: &TaskContext| FileSpout::open_all(&files).map(|spout| spout.wrap_at(4096));
+    let split = |line: Input<Line>, out: &mut Emitter<Word>| common::split(&line.text, out);
+
+    let mut topology = TopologyBuilder::new("word-count");
+    let lines = topology.spout("lines", 1, read).output();
+    let words = topology.bolt_fn("split", 4, split).shuffle_grouping(&lines).output();
+    let count = topology.bolt("count", 4, |_| Count::default()).fields_grouping(&words, Word::TEXT);
+    let totals = count.output();
+    let totals = topology.output("totals", &totals, 1024);
+    Ok((topology.build()?, totals))
+}
+
+fn run(mut args: Args) -> Result<(), Box<dyn Error>> {
+    if args.files.is_empty() {
+        args.files.push(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md").into());
+    }
+    let _others = OtherWorkers::start(&mut args)?;
+    // The totals leave in one call, which may spill as much as the count table holds.
+    let mut config = Config::default().acks(!args.no_acks).max_spill_bytes(usize::MAX);
+    if !args.addresses.is_empty() {
+        let cluster =
+            Cluster::new(args.worker, &args.addresses).peer_timeout(Duration::from_secs(10));
+        config = config.cluster(cluster).place_on_workers("lines", [0]);
+    }
+
+    let (topology, totals) = word_count(args.files)?;
+    let running = topology.start(config)?;
+    let totals: Vec<WordCount> = totals.collect();
+    let report = running.wait()?;
+
+    if args.worker == 0 {
+        let (words, distinct) = (totals.iter().map(|total| total.count).sum::<u64>(), totals.len());
+        common::print_top(totals, args.top)?;
+        eprintln!("{words} words, {distinct} distinct, in {:.2?}", report.elapsed);
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    match run(Args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("word_count: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// The processes that `--workers` adds to this one. Their errors reach us in our own report.
+struct OtherWorkers(Vec<Child>);
+
+impl OtherWorkers {
+    fn start(args: &mut Args) -> std::io::Result<Self> {
+        let mut others = Self(Vec::new());
+        if args.workers > 1 {
+            args.addresses = free_addresses(args.workers)?;
+        }
+        for worker in 1..args.workers {
+            let mut command = Command::new(std::env::current_exe()?);
+            command.args([
+                "--addresses",
+                &args.addresses.join(","),
+                "--worker",
+                &worker.to_string(),
+            ]);
+            command
+                .args(args.no_acks.then_some("--no-acks"))
+                .stdin(Stdio::null())
+                .stderr(Stdio::null());
+            others.0.push(command.spawn()?);
+        }
+        Ok(others)
+    }
+}
+
+impl Drop for OtherWorkers {
+    /// Our run is over, so theirs has passed the last barrier or is of no more use.
+    fn drop(&mut self) {
+        for child in &mut self.0 {
+            child.kill().and_then(|()| child.wait()).ok();
+        }
+    }
+}
+
+fn free_addresses(count: u16) -> std::io::Result<Vec<String>> {
+    let listeners: Vec<_> =
+        (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<_, _>>()?;
+    listeners.iter().map(|listener| Ok(listener.local_addr()?.to_string())).collect()
+}

@@ -1,0 +1,80 @@
+//! The item with rkyv's derives, and its `Tuple` implementation.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+
+use crate::model::{Field, Model};
+
+pub(crate) fn expand(model: &Model) -> TokenStream {
+    let Model { item, archived_derives, .. } = model;
+    let name = &item.ident;
+    let (parameters, arguments, bounds) = model.generics.split_for_impl();
+    let fixed_size = model.variants.iter().flat_map(|each| &each.fields).map(is_fixed_size);
+    let shape = shape(model);
+    let alignment_check = model.generics.params.is_empty().then(|| {
+        quote_spanned!(name.span()=> const _: () = ::microburst::tuple::check_alignment::<#name>();)
+    });
+    quote! {
+        #[derive(
+            ::microburst::rkyv::Archive,
+            ::microburst::rkyv::Serialize,
+            ::microburst::rkyv::Deserialize,
+        )]
+        #[rkyv(
+            crate = ::microburst::rkyv,
+            derive(#archived_derives),
+            serialize_bounds(
+                __S: ::microburst::rkyv::ser::Writer + ::microburst::rkyv::ser::Allocator,
+                __S::Error: ::microburst::rkyv::rancor::Source,
+            ),
+            deserialize_bounds(__D::Error: ::microburst::rkyv::rancor::Source),
+            bytecheck(bounds(
+                __C: ::microburst::rkyv::validation::ArchiveContext,
+                __C::Error: ::microburst::rkyv::rancor::Source,
+            )),
+        )]
+        #item
+
+        #alignment_check
+
+        // Sound because rkyv derived the archive, and each field is a tuple or is declared opaque.
+        #[automatically_derived]
+        unsafe impl #parameters ::microburst::Tuple for #name #arguments #bounds {
+            const FIXED_SIZE: bool = true #(&& #fixed_size)*;
+
+            fn shape(nesting: &mut ::microburst::tuple::Nesting) -> ::microburst::tuple::Shape {
+                nesting.enter::<Self>(|nesting| #shape)
+            }
+
+            ::microburst::borrow_by_reference!();
+        }
+    }
+}
+
+fn is_fixed_size(Field { ty, opaque, .. }: &Field) -> TokenStream {
+    match opaque {
+        Some(_) => quote!(false),
+        None => quote!(<#ty as ::microburst::Tuple>::FIXED_SIZE),
+    }
+}
+
+fn shape(model: &Model) -> TokenStream {
+    if let Some(fields) = model.struct_fields() {
+        let fields = field_shapes(fields);
+        return quote!(::microburst::tuple::Shape::Struct(#fields));
+    }
+    let variants = model.variants.iter().map(|variant| {
+        let name = variant.name.as_ref().map(ToString::to_string);
+        let fields = field_shapes(&variant.fields);
+        quote!((#name.into(), #fields))
+    });
+    quote!(::microburst::tuple::Shape::Enum(::std::vec![#(#variants),*]))
+}
+
+fn field_shapes(fields: &[Field]) -> TokenStream {
+    let shapes = fields.iter().map(|Field { name, ty, opaque, .. }| match opaque {
+        Some(label) => quote!((#name.into(), ::microburst::tuple::Shape::Opaque(#label.into()))),
+        None => quote!((#name.into(), <#ty as ::microburst::Tuple>::shape(nesting))),
+    });
+    quote!(::std::vec![#(#shapes),*])
+}

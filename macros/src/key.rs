@@ -1,0 +1,75 @@
+//! Field selectors, and hashing that is alike in the owned, borrowed and archived forms.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::{Generics, Ident, Member};
+
+use crate::model::{Field, Model};
+
+pub(crate) fn expand(model: &Model) -> TokenStream {
+    let owned = implement(model, &model.item.ident, &model.generics);
+    let archived = implement(model, &model.archived_name(), &model.generics);
+    let selectors = model.struct_fields().map(|fields| selectors(model, fields));
+    quote!(#owned #archived #selectors)
+}
+
+/// `Key` for the type `name`, which has the model's variants and members.
+pub(crate) fn implement(model: &Model, name: &Ident, generics: &Generics) -> TokenStream {
+    let (parameters, arguments, bounds) = generics.split_for_impl();
+    let arms = model.variants.iter().zip(0u64..).map(|(variant, position)| {
+        let (members, bindings): (Vec<_>, Vec<_>) =
+            hashed(&variant.fields).map(|(_, field)| (&field.member, &field.binding)).unzip();
+        let path = variant.name.as_ref().map(|name| quote!(::#name));
+        let tag = variant.name.as_ref().map(|_| quote!(hasher.write_u64(#position);));
+        quote!(Self #path { #(#members: #bindings,)* .. } => {
+            #tag
+            #(::microburst::tuple::Key::hash_key(#bindings, hasher);)*
+        })
+    });
+    let field_arms = hashed(model.struct_fields().unwrap_or_default()).map(|(index, field)| {
+        let member = &field.member;
+        quote!(#index => ::microburst::tuple::Key::hash_key(&self.#member, hasher),)
+    });
+    quote! {
+        #[automatically_derived]
+        impl #parameters ::microburst::tuple::Key for #name #arguments #bounds {
+            #[inline]
+            fn hash_key(&self, hasher: &mut ::microburst::tuple::KeyHasher) {
+                match self { #(#arms)* }
+            }
+
+            #[inline]
+            fn hash_field(&self, index: usize, hasher: &mut ::microburst::tuple::KeyHasher) {
+                match index {
+                    #(#field_arms)*
+                    _ => self.hash_key(hasher),
+                }
+            }
+        }
+    }
+}
+
+fn selectors(model: &Model, fields: &[Field]) -> TokenStream {
+    let name = &model.item.ident;
+    let (parameters, arguments, bounds) = model.generics.split_for_impl();
+    let constants = hashed(fields).map(|(_, Field { name, member, vis, .. })| {
+        let constant = match member {
+            Member::Named(_) => format_ident!("{}", name.to_uppercase()),
+            Member::Unnamed(_) => format_ident!("FIELD_{name}"),
+        };
+        let doc = format!("Selects `{name}` for a grouping.");
+        quote! {
+            #[doc = #doc]
+            #vis const #constant: ::microburst::tuple::Field<Self> =
+                ::microburst::tuple::Field::named(#name);
+        }
+    });
+    quote! {
+        #[allow(dead_code)]
+        impl #parameters #name #arguments #bounds { #(#constants)* }
+    }
+}
+
+fn hashed(fields: &[Field]) -> impl Iterator<Item = (usize, &Field)> {
+    fields.iter().enumerate().filter(|(_, field)| field.opaque.is_none())
+}

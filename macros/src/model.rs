@@ -1,0 +1,154 @@
+//! What the attribute reads from an item.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, format_ident, quote};
+use syn::ext::IdentExt;
+use syn::parse::Parser;
+use syn::spanned::Spanned;
+use syn::{
+    Attribute, Data, DeriveInput, Error, Fields, Generics, Ident, LitStr, Member, Result, Type,
+    Visibility, parse_quote,
+};
+
+pub(crate) struct Model {
+    /// The item to emit again, with rkyv's field attributes in place of ours.
+    pub(crate) item: DeriveInput,
+    /// The item's generics, with every type parameter bound to be a tuple.
+    pub(crate) generics: Generics,
+    /// Traits to derive for the archived type.
+    pub(crate) archived_derives: TokenStream,
+    /// A struct has one variant, without a name.
+    pub(crate) variants: Vec<Variant>,
+}
+
+pub(crate) struct Variant {
+    pub(crate) name: Option<Ident>,
+    pub(crate) fields: Vec<Field>,
+}
+
+pub(crate) struct Field {
+    pub(crate) member: Member,
+    /// The name in the schema.
+    pub(crate) name: String,
+    /// What generated patterns bind it to.
+    pub(crate) binding: Ident,
+    pub(crate) vis: Visibility,
+    pub(crate) ty: Type,
+    /// The schema's name for a foreign type.
+    pub(crate) opaque: Option<LitStr>,
+    /// The rkyv wrapper that archives a foreign type.
+    pub(crate) with: Option<Type>,
+}
+
+impl Model {
+    pub(crate) fn parse(arguments: TokenStream, mut item: DeriveInput) -> Result<Self> {
+        refuse_rkyv_attributes(&item.attrs)?;
+        if let Some(lifetime) = item.generics.lifetimes().next() {
+            let message = "a tuple owns its fields; emit borrowed data through its `Ref` twin";
+            return Err(Error::new(lifetime.span(), message));
+        }
+        for parameter in item.generics.type_params_mut() {
+            parameter.bounds.push(parse_quote!(::microburst::Tuple));
+        }
+        let generics = item.generics.clone();
+        let variant = |name: Option<&Ident>, fields: &mut Fields| {
+            let fields = fields.iter_mut().enumerate();
+            let fields = fields.map(|(index, field)| Field::parse(index, field, &generics));
+            Ok(Variant { name: name.cloned(), fields: fields.collect::<Result<_>>()? })
+        };
+        let variants = match &mut item.data {
+            Data::Struct(data) => vec![variant(None, &mut data.fields)?],
+            Data::Enum(data) => {
+                let variants = data.variants.iter_mut().map(|each| match &each.discriminant {
+                    Some((_, value)) => {
+                        Err(Error::new(value.span(), "a tuple's variants are numbered by position"))
+                    }
+                    None => variant(Some(&each.ident), &mut each.fields),
+                });
+                variants.collect::<Result<_>>()?
+            }
+            Data::Union(_) => return Err(Error::new(item.span(), "a union cannot be a tuple")),
+        };
+        Ok(Self { item, generics, archived_derives: parse_derives(arguments)?, variants })
+    }
+
+    /// The fields, if the item is a struct.
+    pub(crate) fn struct_fields(&self) -> Option<&[Field]> {
+        matches!(self.item.data, Data::Struct(_)).then(|| &*self.variants[0].fields)
+    }
+
+    pub(crate) fn archived_name(&self) -> Ident {
+        format_ident!("Archived{}", self.item.ident)
+    }
+}
+
+impl Field {
+    fn parse(index: usize, field: &mut syn::Field, generics: &Generics) -> Result<Self> {
+        refuse_rkyv_attributes(&field.attrs)?;
+        let (mut opaque, mut with) = (None, None::<Type>);
+        for attribute in field.attrs.extract_if(.., |each| each.path().is_ident("tuple")) {
+            attribute.parse_nested_meta(|meta| {
+                if meta.path.is_ident("opaque") {
+                    opaque = Some(meta.value()?.parse()?);
+                } else if meta.path.is_ident("with") {
+                    with = Some(meta.value()?.parse()?);
+                } else {
+                    return Err(meta.error("expected `opaque = \"name\"` or `with = Wrapper`"));
+                }
+                Ok(())
+            })?;
+        }
+        if let Some(wrapper) = &with {
+            if opaque.is_none() {
+                return Err(Error::new(wrapper.span(), "`with` also needs `opaque = \"name\"`"));
+            }
+            field.attrs.push(parse_quote!(#[rkyv(with = #wrapper)]));
+        }
+        // A concrete type needs no bound, and a recursive one would send the compiler in circles.
+        if !mentions_parameter(field.ty.to_token_stream(), generics) {
+            field.attrs.push(parse_quote!(#[rkyv(omit_bounds)]));
+        }
+        Ok(Self {
+            member: field.ident.clone().map_or_else(|| index.into(), Member::Named),
+            name: field.ident.as_ref().map_or_else(|| index.to_string(), |i| i.unraw().to_string()),
+            binding: format_ident!("field_{index}"),
+            vis: field.vis.clone(),
+            ty: field.ty.clone(),
+            opaque,
+            with,
+        })
+    }
+}
+
+fn parse_derives(arguments: TokenStream) -> Result<TokenStream> {
+    let mut derives = quote!();
+    let parser = syn::meta::parser(|meta| {
+        if !meta.path.is_ident("derive") {
+            return Err(meta.error("expected `derive(...)`, for the archived type"));
+        }
+        let list;
+        syn::parenthesized!(list in meta.input);
+        derives = list.parse()?;
+        Ok(())
+    });
+    parser.parse2(arguments)?;
+    Ok(derives)
+}
+
+/// They could change the archive behind the schema's back, and local tuples are read unchecked.
+fn refuse_rkyv_attributes(attributes: &[Attribute]) -> Result<()> {
+    let message = "use `#[microburst::tuple(derive(...))]` on the type, \
+                   or `#[tuple(opaque = \"name\", with = Wrapper)]` on a field";
+    match attributes.iter().find(|attribute| attribute.path().is_ident("rkyv")) {
+        Some(attribute) => Err(Error::new_spanned(attribute, message)),
+        None => Ok(()),
+    }
+}
+
+fn mentions_parameter(tokens: TokenStream, generics: &Generics) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(name) => generics.type_params().any(|each| each.ident == name),
+        TokenTree::Group(group) => mentions_parameter(group.stream(), generics),
+        _ => false,
+    })
+}

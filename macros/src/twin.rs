@@ -1,0 +1,107 @@
+//! The borrowed twin of a struct: `WordRef { text: &str }`, whose archived type is `Word`'s.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::{Generics, Ident, Index, Member, parse_quote};
+
+use crate::key;
+use crate::model::{Field, Model};
+
+/// The twin and its implementations. Enums and empty structs have none.
+pub(crate) fn expand(model: &Model) -> TokenStream {
+    let Some(fields) = model.struct_fields().filter(|fields| !fields.is_empty()) else {
+        return quote!();
+    };
+    let (name, twin) = (&model.item.ident, format_ident!("{}Ref", model.item.ident));
+    let mut generics = model.generics.clone();
+    generics.params.insert(0, parse_quote!('a));
+    let (parameters, arguments, bounds) = generics.split_for_impl();
+    let (_, owned_arguments, _) = model.generics.split_for_impl();
+    let declaration = declare(model, &twin, &generics, fields);
+    let key = key::implement(model, &twin, &generics);
+
+    let archived = model.archived_name();
+    let members = fields.iter().map(|field| &field.member);
+    let places: Vec<_> = fields.iter().map(|field| &field.binding).collect();
+    let positions = (0..fields.len()).map(Index::from);
+    let (view_types, views): (Vec<_>, Vec<_>) = fields.iter().map(archivable_view).unzip();
+    quote! {
+        #declaration
+        #key
+
+        #[automatically_derived]
+        impl #parameters ::core::clone::Clone for #twin #arguments #bounds {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        #[automatically_derived]
+        impl #parameters ::core::marker::Copy for #twin #arguments #bounds {}
+
+        #[automatically_derived]
+        impl #parameters ::microburst::rkyv::Archive for #twin #arguments #bounds {
+            type Archived = #archived #owned_arguments;
+            type Resolver = (#(::microburst::rkyv::Resolver<#view_types>,)*);
+
+            #[inline]
+            fn resolve(
+                &self,
+                resolvers: Self::Resolver,
+                out: ::microburst::rkyv::Place<Self::Archived>,
+            ) {
+                ::microburst::rkyv::munge::munge!(let #archived { #(#members: #places),* } = out);
+                #(::microburst::rkyv::Archive::resolve(#views, resolvers.#positions, #places);)*
+            }
+        }
+
+        #[automatically_derived]
+        unsafe impl #parameters ::microburst::AsTuple<#name #owned_arguments>
+            for #twin #arguments #bounds
+        {
+            #[inline]
+            fn encode(
+                &self,
+                encoder: &mut ::microburst::tuple::Encoder<'_>,
+            ) -> ::core::result::Result<(), ::microburst::tuple::EncodeError> {
+                let resolvers = (#(::microburst::rkyv::Serialize::serialize(#views, encoder)?,)*);
+                encoder.write_root(self, resolvers)
+            }
+        }
+    }
+}
+
+fn declare(model: &Model, twin: &Ident, generics: &Generics, fields: &[Field]) -> TokenStream {
+    let declarations = fields.iter().map(|Field { member, name, vis, ty, opaque, .. }| {
+        let doc = format!("Stands for `{name}`.");
+        let label = matches!(member, Member::Named(_)).then(|| quote!(#member:));
+        match opaque {
+            Some(_) => quote!(#[doc = #doc] #vis #label &'a #ty),
+            None => quote!(#[doc = #doc] #vis #label <#ty as ::microburst::Tuple>::Ref<'a>),
+        }
+    });
+    let bounds = &generics.where_clause;
+    let body = match fields[0].member {
+        Member::Named(_) => quote!(#bounds { #(#declarations),* }),
+        Member::Unnamed(_) => quote!((#(#declarations),*) #bounds;),
+    };
+    let vis = &model.item.vis;
+    let doc = format!("A [`{}`] of borrowed parts, to emit without allocating.", model.item.ident);
+    quote! {
+        #[doc = #doc]
+        #[allow(dead_code)]
+        #vis struct #twin #generics #body
+    }
+}
+
+/// The type that archives a twin's field, and an expression for a reference to it.
+fn archivable_view(Field { member, ty, opaque, with, .. }: &Field) -> (TokenStream, TokenStream) {
+    match (opaque, with) {
+        (None, _) => (quote!(#ty), quote!(&::microburst::tuple::Borrowed::<#ty>(self.#member))),
+        (Some(_), None) => (quote!(#ty), quote!(self.#member)),
+        (Some(_), Some(wrapper)) => {
+            let view = quote!(::microburst::rkyv::with::With::<#ty, #wrapper>);
+            (view.clone(), quote!(#view::cast(self.#member)))
+        }
+    }
+}

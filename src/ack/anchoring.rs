@@ -1,0 +1,98 @@
+//! How a new tuple joins its parents' trees.
+
+use std::cell::Cell;
+
+use super::{Anchor, AnchorBytes, Random, RootId};
+use crate::flow::Run;
+use crate::{Anchors, EmitError};
+
+/// What a child needs of its parent. Users cannot name it, which seals [`Anchors`].
+#[derive(Clone, Copy)]
+pub struct Lineage<'a> {
+    pub(crate) anchors: &'a [AnchorBytes],
+    /// The XOR of the edges to the parent's children, which its ack will carry.
+    pub(crate) children: &'a Cell<u64>,
+}
+
+/// The trees that an emitter's tuples join.
+#[derive(Clone, Copy)]
+pub(crate) enum Anchoring<'a> {
+    None,
+    /// One tree through one parent, which is nearly always the case.
+    Tree {
+        root: RootId,
+        children: &'a Cell<u64>,
+    },
+    Trees(&'a dyn Anchors),
+}
+
+impl<'a> Anchoring<'a> {
+    #[inline]
+    pub(crate) fn to(parents: &'a impl Anchors) -> Self {
+        match parents.only() {
+            Some(Lineage { anchors: [], .. }) => Self::None,
+            Some(Lineage { anchors: [anchor], children }) => {
+                Self::Tree { root: Anchor::from_bytes(anchor).root, children }
+            }
+            _ => Self::Trees(parents),
+        }
+    }
+
+    pub(crate) fn each_root(self, mut visit: impl FnMut(RootId)) {
+        match self {
+            Self::None => {}
+            Self::Tree { root, .. } => visit(root),
+            Self::Trees(parents) => parents.each(&mut |parent| {
+                parent.anchors.iter().for_each(|anchor| visit(Anchor::from_bytes(anchor).root));
+            }),
+        }
+    }
+
+    /// Draws the edges from each parent to one new child, and leaves the child's anchors in `anchors`.
+    pub(crate) fn anchor_child(
+        self,
+        random: &mut Random,
+        anchors: &mut Vec<AnchorBytes>,
+    ) -> Result<(), EmitError> {
+        anchors.clear();
+        let parents = match self {
+            Self::None => return Ok(()),
+            Self::Tree { root, children } => {
+                let edge = random.edge();
+                children.set(children.get() ^ edge);
+                anchors.push(Anchor { root, edge }.to_bytes());
+                return Ok(());
+            }
+            Self::Trees(parents) => parents,
+        };
+        // The edges are drawn twice from one seed, so that the parents change only once nothing can fail.
+        let seed = random.next();
+        let each_edge = |visit: &mut dyn FnMut(Lineage, u64)| {
+            let mut edges = Random::new(seed);
+            parents.each(&mut |parent| visit(parent, edges.edge()));
+        };
+        let root = |bytes: &AnchorBytes| -> RootId { Anchor::from_bytes(bytes).root };
+        each_edge(&mut |parent, edge| {
+            anchors.extend(
+                parent.anchors.iter().map(|each| Anchor { root: root(each), edge }.to_bytes()),
+            );
+        });
+        // A tree must appear once: the child's ack adds its own children's edges to every anchor, and twice
+        // would cancel them out.
+        anchors.sort_unstable_by_key(root);
+        anchors.dedup_by(|next, kept| {
+            let same_tree = root(next) == root(kept);
+            if same_tree {
+                *kept = Anchor::from_bytes(kept)
+                    .with_children(Anchor::from_bytes(next).edge)
+                    .to_bytes();
+            }
+            same_tree
+        });
+        if anchors.len() > Run::MAX_ANCHORS {
+            return Err(EmitError::TooManyAnchors);
+        }
+        each_edge(&mut |parent, edge| parent.children.set(parent.children.get() ^ edge));
+        Ok(())
+    }
+}

@@ -1,0 +1,209 @@
+//! A spout task's table of unfinished trees. It holds no clock: time is passed in.
+
+use std::time::Duration;
+
+use super::{Anchor, RootId};
+use crate::TaskId;
+
+/// Hands each message id back exactly once: completed, failed, expired or abandoned.
+pub(crate) struct Pending<Id> {
+    spout: TaskId,
+    /// Where generations start. It is random, so that signals meant for an earlier life of this task
+    /// match nothing.
+    incarnation: u32,
+    slots: Vec<Slot<Id>>,
+    /// A stack, so that the slots in use stay few and warm.
+    free: Vec<u32>,
+}
+
+struct Slot<Id> {
+    unacked_edges: u64,
+    generation: u32,
+    /// The time since the first sweep that saw this tree, or `UNSEEN`. Sweeps do all the timekeeping,
+    /// so an emit reads no clock and a tree never expires early.
+    age_ms: u32,
+    id: Option<Id>,
+}
+
+const UNSEEN: u32 = u32::MAX;
+
+impl<Id> Pending<Id> {
+    pub(crate) fn new(spout: TaskId, incarnation: u64) -> Self {
+        Self { spout, incarnation: incarnation as u32, slots: Vec::new(), free: Vec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len() - self.free.len()
+    }
+
+    /// A fresh id for the next [`insert`](Self::insert), or `None` if every slot is taken. It may be
+    /// abandoned: signals for it are then ignored.
+    #[inline]
+    pub(crate) fn next_root(&mut self) -> Option<RootId> {
+        let index = match self.free.last() {
+            Some(&index) => index,
+            None => self.grow()?,
+        };
+        let slot = &mut self.slots[index as usize];
+        slot.generation = slot.generation.wrapping_add(1) & RootId::FIELD;
+        Some(RootId::new(self.spout, index, slot.generation))
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Option<u32> {
+        let index = (self.slots.len() < RootId::SLOTS).then_some(self.slots.len() as u32)?;
+        let generation = self.incarnation;
+        self.slots.push(Slot { unacked_edges: 0, generation, age_ms: UNSEEN, id: None });
+        self.free.reserve(self.slots.len());
+        self.free.push(index);
+        Some(index)
+    }
+
+    /// Starts tracking the latest [`next_root`](Self::next_root), whose tuples' edges XOR to `edges`.
+    #[inline]
+    pub(crate) fn insert(&mut self, root: RootId, edges: u64, id: Id) {
+        let taken = self.free.pop();
+        debug_assert_eq!(taken, Some(root.slot()));
+        let slot = &mut self.slots[root.slot() as usize];
+        (slot.unacked_edges, slot.age_ms, slot.id) = (edges, UNSEEN, Some(id));
+    }
+
+    /// Applies an ack, and gives the message id if that completes its tree.
+    #[inline]
+    pub(crate) fn ack(&mut self, ack: Anchor) -> Option<Id> {
+        let slot = self.current(ack.root)?;
+        slot.unacked_edges ^= ack.edge;
+        if slot.unacked_edges == 0 { self.remove(ack.root.slot()) } else { None }
+    }
+
+    pub(crate) fn fail(&mut self, root: RootId) -> Option<Id> {
+        self.current(root)?;
+        self.remove(root.slot())
+    }
+
+    pub(crate) fn reset_timeout(&mut self, root: RootId) {
+        if let Some(slot) = self.current(root) {
+            slot.age_ms = UNSEEN;
+        }
+    }
+
+    /// Ages every tree by the time since the last sweep, and expires those that reach `timeout`.
+    pub(crate) fn sweep(
+        &mut self,
+        elapsed: Duration,
+        timeout: Duration,
+        mut expired: impl FnMut(Id),
+    ) {
+        let elapsed_ms = u32::try_from(elapsed.as_millis()).unwrap_or(UNSEEN);
+        for index in 0..self.slots.len() {
+            let age_ms = &mut self.slots[index].age_ms;
+            *age_ms = match *age_ms {
+                UNSEEN => 0,
+                seen => seen.saturating_add(elapsed_ms).min(UNSEEN - 1),
+            };
+            if Duration::from_millis((*age_ms).into()) >= timeout
+                && let Some(id) = self.remove(index as u32)
+            {
+                expired(id);
+            }
+        }
+    }
+
+    /// Gives up on every tree.
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = Id> {
+        (0..self.slots.len() as u32).filter_map(|index| self.remove(index))
+    }
+
+    #[inline]
+    fn current(&mut self, root: RootId) -> Option<&mut Slot<Id>> {
+        let slot = self.slots.get_mut(root.slot() as usize)?;
+        (slot.generation == root.generation()).then_some(slot)
+    }
+
+    #[inline]
+    fn remove(&mut self, index: u32) -> Option<Id> {
+        let id = self.slots[index as usize].id.take()?;
+        self.free.push(index);
+        Some(id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn track(table: &mut Pending<u32>, edge: u64, id: u32) -> Anchor {
+        let root = table.next_root().unwrap();
+        table.insert(root, edge, id);
+        Anchor { root, edge }
+    }
+
+    fn sweep(table: &mut Pending<u32>) -> Vec<u32> {
+        let mut expired = Vec::new();
+        table.sweep(SECOND, 2 * SECOND, |id| expired.push(id));
+        expired
+    }
+
+    #[test]
+    fn any_order_of_acks_and_fails_gives_one_right_verdict() {
+        for seed in 0..500 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut table = Pending::new(TaskId(1), seed);
+            let (mut signals, mut expected) = (Vec::new(), Vec::new());
+            for id in 0..20 {
+                // A chain of tuples, each of which either acks with its child's edge or fails.
+                let mut anchor = track(&mut table, rng.u64(1..), id);
+                let mut all_acked = true;
+                for left in (0..rng.u8(1..6)).rev() {
+                    let child = if left == 0 { 0 } else { rng.u64(1..) };
+                    let acks = rng.u8(..8) > 0;
+                    signals.push((acks, anchor.with_children(child)));
+                    all_acked &= acks;
+                    anchor.edge = child;
+                }
+                expected.push((id, all_acked));
+            }
+            rng.shuffle(&mut signals);
+            let verdict = |(acks, anchor): (bool, Anchor)| {
+                if acks { table.ack(anchor) } else { table.fail(anchor.root) }.map(|id| (id, acks))
+            };
+            let mut verdicts: Vec<_> = signals.into_iter().filter_map(verdict).collect();
+            verdicts.sort_unstable();
+            assert_eq!(verdicts, expected, "seed {seed}");
+            assert_eq!(table.len(), 0);
+        }
+    }
+
+    #[test]
+    fn a_late_signal_leaves_the_slots_next_tree_alone() {
+        let mut table = Pending::new(TaskId(1), 0);
+        let old = track(&mut table, 7, 1);
+        assert_eq!(table.fail(old.root), Some(1));
+        assert_eq!(table.ack(old), None);
+        let new = track(&mut table, 7, 2);
+        assert_eq!((table.ack(old), table.fail(old.root)), (None, None));
+        assert_eq!(table.ack(new), Some(2));
+    }
+
+    #[test]
+    fn a_signal_from_before_a_restart_completes_nothing() {
+        let old = track(&mut Pending::new(TaskId(1), 100), 7, 1);
+        let mut table = Pending::new(TaskId(1), 200);
+        track(&mut table, 7, 1);
+        assert_eq!((table.ack(old), table.fail(old.root), table.len()), (None, None, 1));
+    }
+
+    #[test]
+    fn a_tree_ages_from_its_first_sweep_or_its_reset() {
+        let mut table = Pending::new(TaskId(1), 0);
+        track(&mut table, 7, 1);
+        let kept = track(&mut table, 9, 2);
+        assert!(sweep(&mut table).is_empty() && sweep(&mut table).is_empty());
+        table.reset_timeout(kept.root);
+        assert_eq!(sweep(&mut table), [1]);
+        assert_eq!([sweep(&mut table), sweep(&mut table)], [vec![], vec![2]]);
+    }
+}

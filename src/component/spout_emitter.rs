@@ -1,0 +1,118 @@
+//! How a spout starts tuple trees.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+
+use super::{EmitError, Emitter, TaskId};
+use crate::ack::{Anchoring, Pending, RootId};
+use crate::flow::Outbox;
+use crate::runtime::Collector;
+use crate::{AsTuple, StreamId, Tuple};
+
+/// The messages that a spout task has handed over and not yet had back.
+pub(crate) struct Roots<Id> {
+    /// False with acks off.
+    pub(crate) tracking: bool,
+    pub(crate) pending: Pending<Id>,
+    /// Messages with nothing to wait for. They are acked when `next` has returned, by which time the
+    /// spout has done its own bookkeeping.
+    pub(crate) complete: Vec<Id>,
+    /// Messages that found every slot taken. They are failed at the same moment.
+    pub(crate) refused: Vec<Id>,
+}
+
+/// A spout's [`Emitter`], which can also track messages. Plain `emit` sends a tuple that nobody tracks.
+pub struct SpoutEmitter<'a, T, Id> {
+    emitter: Emitter<'a, T>,
+    roots: &'a mut Roots<Id>,
+}
+
+impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
+    #[inline]
+    pub(crate) fn new(
+        collector: &'a mut Collector,
+        outbox: &'a mut Outbox,
+        roots: &'a mut Roots<Id>,
+    ) -> Self {
+        Self { emitter: Emitter::new(collector, outbox, Anchoring::None), roots }
+    }
+
+    /// Emits a message of one tuple. `id` comes back in `ack` or `fail`, unless this is an error.
+    #[inline]
+    pub fn emit_tracked(&mut self, value: impl AsTuple<T>, id: Id) -> Result<(), EmitError> {
+        let mut root = self.root();
+        root.emit(value)?;
+        root.commit(id);
+        Ok(())
+    }
+
+    /// Starts a message of any number of tuples, on any streams, which get one verdict together.
+    #[inline]
+    pub fn root(&mut self) -> Root<'_, T, Id> {
+        let Self { emitter, roots } = self;
+        let id = if roots.tracking { roots.pending.next_root() } else { None };
+        Root { emitter: emitter.unanchored(), roots, id, edges: Cell::new(0) }
+    }
+}
+
+impl<'a, T, Id> Deref for SpoutEmitter<'a, T, Id> {
+    type Target = Emitter<'a, T>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.emitter
+    }
+}
+
+impl<T, Id> DerefMut for SpoutEmitter<'_, T, Id> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.emitter
+    }
+}
+
+/// A message that a spout is emitting. If it is dropped without [`commit`](Self::commit), its tuples
+/// still travel, and nobody hears of their fate.
+#[must_use = "a message is tracked only once it is committed"]
+pub struct Root<'a, T, Id> {
+    emitter: Emitter<'a, T>,
+    roots: &'a mut Roots<Id>,
+    id: Option<RootId>,
+    edges: Cell<u64>,
+}
+
+impl<T: Tuple, Id> Root<'_, T, Id> {
+    /// As [`Emitter::emit`], on the default stream.
+    #[inline]
+    pub fn emit(&mut self, value: impl AsTuple<T>) -> Result<(), EmitError> {
+        self.emitter().emit(value)
+    }
+
+    /// As [`Emitter::emit_direct`], on the default stream.
+    pub fn emit_direct(&mut self, task: TaskId, value: impl AsTuple<T>) -> Result<(), EmitError> {
+        self.emitter().emit_direct(task, value)
+    }
+
+    /// An emitter for another stream, whose tuples belong to this message.
+    pub fn to<U: Tuple>(&mut self, stream: StreamId<U>) -> Result<Emitter<'_, U>, EmitError> {
+        self.emitter().into_stream(stream)
+    }
+
+    /// An emitter for the default stream, whose tuples belong to this message.
+    #[inline]
+    pub fn emitter(&mut self) -> Emitter<'_, T> {
+        let children = &self.edges;
+        let anchoring = self.id.map_or(Anchoring::None, |root| Anchoring::Tree { root, children });
+        self.emitter.with(anchoring)
+    }
+
+    /// Completes the message. `id` comes back in `ack` or `fail`; in `ack` if no task got a tuple.
+    #[inline]
+    pub fn commit(self, id: Id) {
+        match (self.id, self.edges.get()) {
+            (None, _) if self.roots.tracking => self.roots.refused.push(id),
+            (None, _) | (_, 0) => self.roots.complete.push(id),
+            (Some(root), edges) => self.roots.pending.insert(root, edges, id),
+        }
+    }
+}

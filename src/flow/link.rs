@@ -1,0 +1,140 @@
+//! The sending end of one ring: its open frame, and its spill.
+
+use std::sync::{Arc, Mutex};
+
+use microburst_transport::ring::{Producer, ReserveError};
+use rkyv::util::AlignedVec;
+
+use super::spill::Spill;
+use super::{Frame, Kind, Layout, Record, Run};
+use crate::ack::AnchorBytes;
+use crate::lock;
+
+/// A consumer frees room a frame at a time, so frames stay well below a ring's size.
+const MAX_FRAME_BYTES: usize = 16 << 10;
+
+/// Holds the one oversized frame that a link may have under way.
+pub(super) type Beside = Arc<Mutex<Option<AlignedVec>>>;
+
+pub(super) struct Link {
+    /// The run of the frame that is open in the ring's reservation. It is `NONE` between frames,
+    /// and whenever the spill holds something, which must go first.
+    run: Run,
+    len: usize,
+    count: u32,
+    ring: Producer,
+    beside: Beside,
+    spill: Spill,
+}
+
+impl Link {
+    pub(super) fn new(ring: Producer, beside: Beside) -> Self {
+        Self { run: Run::NONE, len: 0, count: 0, ring, beside, spill: Spill::default() }
+    }
+
+    /// The fast path: adds a record to the open frame, if that is of `run` and `encode` finds room.
+    #[inline]
+    pub(super) fn write_in_place(
+        &mut self,
+        run: Run,
+        layout: Layout,
+        anchors: &[AnchorBytes],
+        encode: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> Option<()> {
+        if self.run != run {
+            return None;
+        }
+        let (at, start) = (self.len, layout.archive_start(self.len, anchors.len()));
+        let (before, space) = self.ring.reserved().split_at_mut_checked(start)?;
+        let len = encode(space)?;
+        layout.write_prefix(before.get_mut(at..)?, anchors, len);
+        self.len = start + len;
+        self.count += 1;
+        Some(())
+    }
+
+    /// Adds a record, to the ring if there is room and to the spill if not.
+    pub(super) fn push_record(&mut self, run: Run, layout: Layout, record: Record) {
+        let max_frame = MAX_FRAME_BYTES.min(self.ring.max_record());
+        if self.run != run || record.end(layout, self.len) > self.ring.reserved().len() {
+            self.close_frame();
+            let needed = record.end(layout, Frame::HEADER);
+            if self.spilled() > 0 || self.ring.reserve(needed).is_err() {
+                return self.spill.push_record(run, layout, record, max_frame);
+            }
+            self.ring.truncate(needed.max(max_frame));
+            (self.run, self.len, self.count) = (run, Frame::HEADER, 0);
+        }
+        record.write(layout, self.ring.reserved(), self.len);
+        self.len = record.end(layout, self.len);
+        self.count += 1;
+    }
+
+    /// Adds a whole frame: a header, and the records in `body`.
+    pub(super) fn push_frame(&mut self, run: Run, count: u32, body: &[u8]) {
+        self.close_frame();
+        let len = Frame::HEADER + body.len();
+        let in_ring = self.spilled() == 0 && self.ring.reserve(len).is_ok();
+        let frame =
+            if in_ring { &mut self.ring.reserved()[..len] } else { self.spill.push_frame(len) };
+        frame[Frame::HEADER..].copy_from_slice(body);
+        Frame::write_header(frame, run, count);
+        if in_ring {
+            self.ring.commit(len);
+        }
+    }
+
+    /// Shows the consumer everything that is in the ring.
+    #[inline]
+    pub(super) fn publish(&mut self) {
+        if self.run == Run::NONE { self.ring.publish() } else { self.close_frame() }
+    }
+
+    /// A closed frame is published at once, so that a long turn keeps its consumer busy.
+    #[inline]
+    fn close_frame(&mut self) {
+        let run = std::mem::replace(&mut self.run, Run::NONE);
+        if run != Run::NONE {
+            Frame::write_header(&mut self.ring.reserved()[..self.len], run, self.count);
+            self.ring.commit(self.len);
+            self.ring.publish();
+        }
+    }
+
+    #[inline]
+    pub(super) fn spilled(&self) -> usize {
+        self.spill.len()
+    }
+
+    /// Moves spilled frames to the ring, and says whether any moved. If some remain, the consumer
+    /// will ring our bell when it frees room.
+    pub(super) fn drain_spill(&mut self) -> bool {
+        let before = self.spilled();
+        self.ring.request_room();
+        while let Some(frame) = self.spill.front() {
+            let pushed = match self.ring.push(frame.bytes) {
+                Err(ReserveError::TooLarge) => push_beside(&mut self.ring, &self.beside, frame),
+                pushed => pushed,
+            };
+            match pushed {
+                Ok(()) => self.spill.pop(frame.bytes.len()),
+                // Only a finished spout leaves early, and its trees need no more signals.
+                Err(_) if self.ring.is_closed() => self.spill.clear(),
+                Err(_) => break,
+            }
+        }
+        self.spilled() < before
+    }
+}
+
+fn push_beside(ring: &mut Producer, beside: &Beside, frame: Frame) -> Result<(), ReserveError> {
+    let mut slot = lock(beside);
+    if slot.is_some() {
+        return Err(ReserveError::Full);
+    }
+    let mut marker = [0; Frame::HEADER];
+    Frame::write_header(&mut marker, Run::marker(Kind::Beside), 0);
+    ring.push(&marker)?;
+    slot.insert(AlignedVec::with_capacity(frame.bytes.len())).extend_from_slice(frame.bytes);
+    Ok(())
+}

@@ -1,0 +1,191 @@
+//! All the links of one executor, and the flush that ends a turn.
+
+use std::sync::Arc;
+
+use microburst_transport::ring;
+
+use super::link::{Beside, Link};
+use super::{Bell, Frame, Inlet, Kind, Layout, Record, Run};
+use crate::TaskId;
+use crate::ack::AnchorBytes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LinkId(u32);
+
+pub(crate) struct Outbox {
+    bell: Arc<Bell>,
+    links: Vec<Entry>,
+    by_task: Vec<Option<LinkId>>,
+    /// The links that were written to since the last publish.
+    dirty: Vec<LinkId>,
+    spilling: Vec<LinkId>,
+    neighbours: Vec<Neighbour>,
+}
+
+struct Entry {
+    link: Link,
+    dirty: bool,
+    neighbour: usize,
+    /// The consumer's slot in its executor.
+    slot: usize,
+    /// The tasks here that may still write to it. The last to finish ends the link.
+    writers: usize,
+}
+
+/// An executor that consumes some of our links. Its marks are gathered, to tell it all at once.
+struct Neighbour {
+    bell: Arc<Bell>,
+    marks: Vec<u64>,
+    has_news: bool,
+}
+
+impl Outbox {
+    pub(crate) fn new(bell: Arc<Bell>) -> Self {
+        let (links, by_task, dirty, spilling, neighbours) = Default::default();
+        Self { bell, links, by_task, dirty, spilling, neighbours }
+    }
+
+    /// Makes the link to `task`, which `slot` of the executor behind `bell` reads.
+    pub(crate) fn connect(
+        &mut self,
+        task: TaskId,
+        bell: &Arc<Bell>,
+        slot: usize,
+        ring_bytes: usize,
+    ) -> Inlet {
+        let known = self.neighbours.iter().position(|each| Arc::ptr_eq(&each.bell, bell));
+        let neighbour = known.unwrap_or_else(|| {
+            let marks = vec![0; bell.words()];
+            self.neighbours.push(Neighbour { bell: Arc::clone(bell), marks, has_news: false });
+            self.neighbours.len() - 1
+        });
+        self.by_task.resize(self.by_task.len().max(task.index() + 1), None);
+        self.by_task[task.index()] = Some(LinkId(self.links.len() as u32));
+
+        let (producer, consumer) = ring::new(ring_bytes);
+        let beside = Beside::default();
+        let link = Link::new(producer, Arc::clone(&beside));
+        self.links.push(Entry { link, dirty: false, neighbour, slot, writers: 0 });
+        Inlet::new(consumer, beside, Arc::clone(&self.bell))
+    }
+
+    #[inline]
+    pub(crate) fn link_to(&self, task: TaskId) -> Option<LinkId> {
+        *self.by_task.get(task.index())?
+    }
+
+    pub(crate) fn add_writer(&mut self, id: LinkId) {
+        self.links[id.0 as usize].writers += 1;
+    }
+
+    pub(crate) fn remove_writer(&mut self, id: LinkId) {
+        let writers = &mut self.links[id.0 as usize].writers;
+        *writers -= 1;
+        if *writers == 0 {
+            self.push_marker(id, Kind::End);
+        }
+    }
+
+    /// See [`Link::write_in_place`]. A link with an open frame is dirty already.
+    #[inline]
+    pub(crate) fn write_in_place(
+        &mut self,
+        id: LinkId,
+        run: Run,
+        layout: Layout,
+        anchors: &[AnchorBytes],
+        encode: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> bool {
+        self.links[id.0 as usize].link.write_in_place(run, layout, anchors, encode).is_some()
+    }
+
+    pub(crate) fn push_record(&mut self, id: LinkId, run: Run, layout: Layout, record: Record) {
+        self.write(id, |link| link.push_record(run, layout, record));
+    }
+
+    /// Passes on the records of `frame` under the header `run`.
+    pub(crate) fn push_frame(&mut self, id: LinkId, run: Run, frame: Frame) {
+        self.write(id, |link| link.push_frame(run, frame.count, &frame.bytes[Frame::HEADER..]));
+    }
+
+    pub(crate) fn push_marker(&mut self, id: LinkId, kind: Kind) {
+        self.write(id, |link| link.push_frame(Run::marker(kind), 0, &[]));
+    }
+
+    #[inline]
+    fn write(&mut self, id: LinkId, write: impl FnOnce(&mut Link)) {
+        let link = &mut self.links[id.0 as usize].link;
+        let was_spilling = link.spilled() > 0;
+        write(link);
+        if !was_spilling && link.spilled() > 0 {
+            self.spilling.push(id);
+        }
+        self.touch(id);
+    }
+
+    #[inline]
+    fn touch(&mut self, id: LinkId) {
+        if !std::mem::replace(&mut self.links[id.0 as usize].dirty, true) {
+            self.dirty.push(id);
+        }
+    }
+
+    /// The bytes that wait for room in the link's ring.
+    #[inline]
+    pub(crate) fn spilled(&self, id: LinkId) -> usize {
+        self.links[id.0 as usize].link.spilled()
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.spilling.is_empty()
+    }
+
+    /// Moves what it can from spills to rings, and says whether anything moved.
+    #[inline]
+    pub(crate) fn drain_spills(&mut self) -> bool {
+        for index in (0..self.spilling.len()).rev() {
+            let id = self.spilling[index];
+            if self.links[id.0 as usize].link.drain_spill() {
+                self.touch(id);
+            }
+            if self.spilled(id) == 0 {
+                self.spilling.swap_remove(index);
+            }
+        }
+        self.publish()
+    }
+
+    /// Shows consumers all that was written, and wakes their executors. Says whether there was
+    /// anything, in which case this executor must not sleep: it does not ring its own bell.
+    #[inline]
+    pub(crate) fn publish(&mut self) -> bool {
+        let any = !self.dirty.is_empty();
+        if any {
+            self.publish_dirty();
+        }
+        any
+    }
+
+    fn publish_dirty(&mut self) {
+        for id in self.dirty.drain(..) {
+            let entry = &mut self.links[id.0 as usize];
+            entry.dirty = false;
+            entry.link.publish();
+            let neighbour = &mut self.neighbours[entry.neighbour];
+            neighbour.has_news = true;
+            if let Some(marks) = neighbour.marks.get_mut(entry.slot / 64) {
+                *marks |= 1 << (entry.slot % 64);
+            }
+        }
+        for Neighbour { bell, marks, has_news } in &mut self.neighbours {
+            if std::mem::take(has_news) {
+                for (word, bits) in marks.iter_mut().enumerate().filter(|(_, bits)| **bits != 0) {
+                    bell.mark(word, std::mem::take(bits));
+                }
+                if !Arc::ptr_eq(bell, &self.bell) {
+                    bell.door.ring();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Everything that leaves one task: its tuples, and its signals to spouts.
+
+mod emit;
+mod settle;
+
+use std::any::TypeId;
+use std::time::Instant;
+
+use super::route::Outlet;
+use crate::ack::{Anchor, AnchorBytes, Random, Signal};
+use crate::flow::{LinkId, Outbox, Run};
+use crate::tuple::Staging;
+use crate::{Counts, EmitError, Failure, Source, TaskContext, TaskId, Tuple};
+
+pub(crate) struct Collector {
+    pub(crate) context: TaskContext,
+    /// When the current turn began.
+    pub(crate) now: Instant,
+    pub(super) counts: Counts,
+    pub(super) last_failure: Option<Failure>,
+    /// The header of the frame being executed.
+    pub(super) executing: Run,
+    /// The task takes no further tuple: it is paused, waits for a spill, or holds too many receipts.
+    pub(super) halted: bool,
+    paused: bool,
+    /// The links whose spills this task has added to, and waits for.
+    blocked_on: Vec<LinkId>,
+    outlets: Vec<Outlet>,
+    max_tuple_bytes: usize,
+    random: Random,
+    /// Acks for one tree tend to come in a row, and leave as one.
+    folded_ack: Anchor,
+    /// Of the receipts that are detached, those that belong to no tree.
+    held_untracked: u64,
+    spare_mail: Vec<(Signal, Anchor)>,
+    staging: Staging,
+    /// Scratch lists for a tuple that is not written in place.
+    targets: Vec<LinkId>,
+    chosen: Vec<TaskId>,
+    anchors: Vec<AnchorBytes>,
+}
+
+impl Collector {
+    pub(super) fn new(context: TaskContext, outbox: &Outbox) -> Self {
+        let streams = context.component().streams.clone();
+        Self {
+            now: context.now(),
+            counts: Counts::default(),
+            last_failure: None,
+            executing: Run::NONE,
+            halted: false,
+            paused: false,
+            blocked_on: Vec::new(),
+            outlets: streams.map(|stream| Outlet::new(stream, &context, outbox)).collect(),
+            max_tuple_bytes: context.run.config.max_tuple_bytes,
+            random: Random::new(context.run.next_seed()),
+            folded_ack: Anchor::NONE,
+            held_untracked: 0,
+            spare_mail: Vec::new(),
+            staging: Staging::default(),
+            targets: Vec::new(),
+            chosen: Vec::new(),
+            anchors: Vec::new(),
+            context,
+        }
+    }
+
+    pub(crate) fn find_outlet<T: Tuple>(&self, name: &str) -> Result<usize, EmitError> {
+        let streams = &self.context.run.graph.streams[self.context.component().streams.clone()];
+        let found =
+            streams.iter().position(|it| it.type_id == TypeId::of::<T>() && it.name == name);
+        found.ok_or_else(|| EmitError::UnknownStream(name.into()))
+    }
+
+    pub(super) fn end_turn(&mut self, outbox: &mut Outbox) {
+        self.ack(outbox, Anchor::NONE);
+        self.staging.trim();
+    }
+
+    pub(super) fn share_metrics(&mut self) {
+        let gauge = self.context.run.gauge(self.context.task_id());
+        gauge.share(&self.counts);
+        if let Some(failure) = self.last_failure.take() {
+            tracing::debug!(task = ?self.context, %failure, "a tuple failed");
+            gauge.share_failure(failure.to_string());
+        }
+    }
+
+    pub(super) fn wait_for_spill(&mut self, outbox: &Outbox, link: LinkId) {
+        if outbox.spilled(link) > 0 && !self.blocked_on.contains(&link) {
+            self.counts.held_back += u64::from(self.blocked_on.is_empty());
+            self.blocked_on.push(link);
+            self.halted = true;
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_blocked(&self) -> bool {
+        !self.blocked_on.is_empty()
+    }
+
+    /// Forgets the spills that have drained.
+    #[inline]
+    pub(super) fn unblock(&mut self, outbox: &Outbox) {
+        if self.is_blocked() {
+            self.blocked_on.retain(|&link| outbox.spilled(link) > 0);
+            self.set_paused(self.paused);
+        }
+    }
+
+    pub(crate) fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        self.halted = paused || self.is_blocked() || self.holds_too_many();
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    pub(crate) fn source(&self) -> Option<Source<'_>> {
+        let graph = &self.context.run.graph;
+        let stream =
+            self.executing.kind().map(|_| &graph.streams[usize::from(self.executing.stream())])?;
+        Some(Source {
+            component: &graph.components[stream.component].id,
+            task: self.executing.source(),
+            stream: &stream.name,
+            fields: &stream.fields,
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! The loop that hands a frame's tuples to a bolt. It is compiled once per bolt and input type, so
+//! dynamic dispatch is paid per frame.
+
+use std::any::Any;
+
+use super::role::Turn;
+use crate::ack::{Anchor, Anchoring, Signal};
+use crate::component::Ticket;
+use crate::failure::guard;
+use crate::flow::{Cursor, Frame, Layout};
+use crate::{BasicBolt, Bolt, Component, Emitter, Failure, Input, Receipt, Tuple};
+
+/// A bolt that takes tuples of type `T`: a [`BasicBolt<T>`] or a [`Bolt<T>`]. `Kind` is inferred.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not take tuples of type `{T}`",
+    note = "implement `BasicBolt<{T}>` or `Bolt<{T}>` for it, or subscribe to another stream"
+)]
+pub trait Accepts<T: Tuple, Kind>: Component {
+    #[doc(hidden)]
+    fn accept(
+        &mut self,
+        input: Input<T>,
+        receipt: Receipt,
+        out: &mut Emitter<Self::Output>,
+    ) -> Result<(), Failure>;
+}
+
+/// Inferred for `Accepts`, and never named.
+mod kind {
+    pub struct Basic;
+    pub struct Full;
+}
+
+impl<T: Tuple, B: BasicBolt<T>> Accepts<T, kind::Basic> for B {
+    #[inline]
+    fn accept(
+        &mut self,
+        input: Input<T>,
+        receipt: Receipt,
+        out: &mut Emitter<B::Output>,
+    ) -> Result<(), Failure> {
+        self.execute(input, &mut out.anchored(&receipt))?;
+        receipt.ack();
+        Ok(())
+    }
+}
+
+impl<T: Tuple, B: Bolt<T>> Accepts<T, kind::Full> for B {
+    #[inline]
+    fn accept(
+        &mut self,
+        input: Input<T>,
+        receipt: Receipt,
+        out: &mut Emitter<B::Output>,
+    ) -> Result<(), Failure> {
+        self.execute(input, receipt, out)
+    }
+}
+
+pub(crate) type ConsumeFn = fn(&mut dyn Any, Frame, &mut Cursor, &mut Turn) -> Result<(), Failure>;
+
+/// Executes `frame`, a frame of `T`, from `cursor` until it ends, the budget is spent or the task is
+/// halted. An error ends the task.
+pub(crate) fn consume<B: Accepts<T, Kind>, T: Tuple, Kind>(
+    bolt: &mut dyn Any,
+    frame: Frame,
+    cursor: &mut Cursor,
+    turn: &mut Turn,
+) -> Result<(), Failure> {
+    let bolt: &mut B = bolt.downcast_mut().expect("a declarer has its factory's type");
+    let (collector, outbox, mailbox) = (&mut *turn.collector, &mut *turn.outbox, turn.mailbox);
+    let (trusted, tracked) = (frame.run.is_trusted(), frame.run.is_tracked());
+    let stop = frame.count.min(cursor.read.saturating_add(turn.budget));
+    let (mut at, mut unacked, mut result) = (*cursor, 0, Ok(()));
+
+    while at.read < stop && !collector.halted {
+        let Some(record) = frame.next_record(Layout::of::<T>(), &mut at) else {
+            collector.reject(frame, at.read, "it is shorter than its header says");
+            turn.account(at.read - cursor.read, unacked);
+            cursor.read = frame.count;
+            return Ok(());
+        };
+        let ticket = Ticket::new(if tracked { record.anchors } else { &[] }, mailbox);
+        let input = if trusted {
+            // SAFETY: only an `Emitter<T>` in this process writes trusted frames of this stream, whose
+            // type `build` found to be `T`. The layout aligns each archive.
+            #[expect(unsafe_code)]
+            Ok(unsafe { Input::trusted(record.archive) })
+        } else {
+            Input::from_bytes(record.archive).inspect_err(|_| collector.counts.invalid += 1)
+        };
+        let outcome = guard(|| {
+            let mut out = Emitter::new(collector, outbox, Anchoring::None);
+            bolt.accept(input?, ticket.receipt(), &mut out)
+        });
+
+        if ticket.verdict.get() == Some(Signal::Ack) {
+            for anchor in ticket.anchors {
+                let ack = Anchor::from_bytes(anchor).with_children(ticket.children.get());
+                collector.ack(outbox, ack);
+            }
+        } else {
+            unacked += 1;
+            collector.fail_or_hold(outbox, ticket.anchors, ticket.verdict.get().is_none());
+        }
+        match outcome {
+            Ok(()) => {}
+            Err(failure) if failure.is_fatal() => {
+                result = Err(failure);
+                break;
+            }
+            Err(failure) => collector.last_failure = Some(failure),
+        }
+    }
+    turn.account(at.read - cursor.read, unacked);
+    *cursor = at;
+    result
+}

@@ -1,0 +1,116 @@
+//! What a task sees of its component, whatever its type.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::{Collector, Mode};
+use crate::ack::{Anchoring, Mailbox};
+use crate::flow::{Inlet, Kind, LinkId, Outbox};
+use crate::{Component, Emitter, Failure, TaskContext, lock};
+
+/// What sets a spout's turns apart from a bolt's.
+pub(crate) trait Role {
+    fn component(&mut self) -> &mut dyn AnyComponent;
+
+    /// Takes input and calls the component. Says whether the task has reached its end.
+    fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<bool, Failure>;
+
+    /// When, after its turn at `now`, it needs another even if nothing arrives.
+    fn timer(&self, now: Instant) -> Option<Instant>;
+
+    /// A hook has run, and may have given the component something to do.
+    fn stir(&mut self) {}
+
+    /// The run is cut short.
+    fn abandon(&mut self, _collector: &mut Collector) {}
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Hook {
+    Open,
+    Tick,
+    Wake,
+    Flush,
+    Finish,
+    Close,
+}
+
+/// A [`Component`] without its output type.
+pub(crate) trait AnyComponent: Any {
+    fn call(&mut self, hook: Hook, turn: &mut Turn) -> Result<(), Failure>;
+}
+
+impl<C: Component> AnyComponent for C {
+    fn call(&mut self, hook: Hook, turn: &mut Turn) -> Result<(), Failure> {
+        turn.worked = true;
+        let mut out = Emitter::new(turn.collector, turn.outbox, Anchoring::None);
+        match hook {
+            Hook::Open => self.open(out.context()),
+            Hook::Tick => self.tick(&mut out),
+            Hook::Wake => self.wake(&mut out),
+            Hook::Flush => self.flush(&mut out),
+            Hook::Finish => self.finish(&mut out),
+            Hook::Close => self.close(out.context()),
+        }
+    }
+}
+
+type Make = dyn FnMut(&TaskContext) -> Result<Box<dyn Role>, Failure> + Send;
+
+/// Makes a component for each of its tasks.
+#[derive(Clone)]
+pub(crate) struct Factory(Arc<Mutex<Make>>);
+
+impl Factory {
+    pub(crate) fn new(
+        make: impl FnMut(&TaskContext) -> Result<Box<dyn Role>, Failure> + Send + 'static,
+    ) -> Self {
+        Self(Arc::new(Mutex::new(make)))
+    }
+
+    pub(super) fn make(&self, context: &TaskContext) -> Result<Box<dyn Role>, Failure> {
+        lock(&self.0)(context)
+    }
+}
+
+/// What a role works with during one turn.
+pub(crate) struct Turn<'a> {
+    pub(super) collector: &'a mut Collector,
+    pub(super) outbox: &'a mut Outbox,
+    pub(super) mailbox: &'a Arc<Mailbox>,
+    links: &'a [LinkId],
+    pub(super) mode: Mode,
+    /// The tuples that it may still execute or ask for.
+    pub(super) budget: u32,
+    pub(super) worked: bool,
+}
+
+impl<'a> Turn<'a> {
+    #[inline]
+    pub(super) fn new(
+        collector: &'a mut Collector,
+        outbox: &'a mut Outbox,
+        mailbox: &'a Arc<Mailbox>,
+        links: &'a [LinkId],
+    ) -> Self {
+        Self { collector, outbox, mailbox, links, mode: Mode::Inactive, budget: 0, worked: false }
+    }
+
+    /// Books tuples that a bolt executed, of which it did not ack `unacked` on the spot.
+    #[inline]
+    pub(super) fn account(&mut self, executed: u32, unacked: u32) {
+        self.budget -= executed;
+        self.worked |= executed > 0;
+        self.collector.counts.executed += u64::from(executed);
+        self.collector.counts.acked += u64::from(executed - unacked);
+    }
+
+    /// Asks the tasks downstream to flush, behind all that was sent to them.
+    pub(super) fn send_flush(&mut self) {
+        for &link in self.links {
+            self.outbox.push_marker(link, Kind::Flush);
+            self.collector.wait_for_spill(self.outbox, link);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! A spout's turn: hear verdicts, expire what is overdue, and ask for tuples.
+
+use std::time::{Duration, Instant};
+
+use super::role::{AnyComponent, Role, Turn};
+use super::{Collector, Mode};
+use crate::ack::{Anchor, Pending};
+use crate::component::Roots;
+use crate::flow::{Frame, Inlet, Kind, Taken};
+use crate::{Counts, Drain, FailReason, Failure, Next, Spout, SpoutEmitter, TaskContext};
+
+/// A tree is first seen up to one sweep late, and expires up to one more late.
+const SWEEPS_PER_TIMEOUT: u32 = 16;
+
+pub(crate) struct SpoutRole<S: Spout> {
+    spout: S,
+    roots: Roots<S::Id>,
+    max_pending: usize,
+    timeout: Option<Duration>,
+    /// `None` while nothing is pending, so that an idle spout has no timer.
+    sweep: Option<Sweep>,
+    /// The mode that the spout has been told of.
+    mode: Mode,
+    /// It is draining, and has asked for no more calls of `next`.
+    retired: bool,
+    /// Its last answer, or `Emitted` if something has happened since.
+    answer: Next,
+    /// The count of emitted tuples when bolts were last asked to flush.
+    flushed_at: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Sweep {
+    since: Instant,
+    due: Instant,
+    timeout: Duration,
+}
+
+impl<S: Spout> SpoutRole<S> {
+    pub(crate) fn new(spout: S, context: &TaskContext) -> Self {
+        let config = &context.run.config;
+        let pending = Pending::new(context.task_id(), context.run.next_seed());
+        Self {
+            spout,
+            roots: Roots {
+                tracking: config.acks,
+                pending,
+                complete: Vec::new(),
+                refused: Vec::new(),
+            },
+            max_pending: config.max_pending,
+            timeout: config.message_timeout,
+            sweep: None,
+            mode: Mode::Inactive,
+            retired: false,
+            answer: Next::Emitted,
+            flushed_at: 0,
+        }
+    }
+
+    #[inline]
+    fn hear(&mut self, frame: Frame, counts: &mut Counts) {
+        let pending = &mut self.roots.pending;
+        let signals = frame.signals().iter().map(Anchor::from_bytes);
+        match frame.run.kind() {
+            Some(Kind::Acks) => {
+                for id in signals.filter_map(|ack| pending.ack(ack)) {
+                    counts.acked += 1;
+                    self.spout.ack(id);
+                }
+            }
+            Some(Kind::Fails) => {
+                for id in signals.filter_map(|signal| pending.fail(signal.root)) {
+                    counts.failed += 1;
+                    self.spout.fail(id, FailReason::Failed);
+                }
+            }
+            Some(Kind::Resets) => signals.for_each(|signal| pending.reset_timeout(signal.root)),
+            _ => counts.invalid += u64::from(frame.count),
+        }
+    }
+
+    fn schedule_sweep(&mut self, now: Instant) {
+        let timeout = self.timeout.filter(|_| self.roots.pending.len() > 0);
+        self.sweep = timeout.map(|timeout| {
+            let interval = (timeout / SWEEPS_PER_TIMEOUT).max(Duration::from_millis(1));
+            Sweep { since: now, due: now + interval, timeout }
+        });
+    }
+
+    fn expire(&mut self, turn: &mut Turn) {
+        let (now, counts) = (turn.collector.now, &mut turn.collector.counts);
+        let Some(Sweep { since, timeout, .. }) = self.sweep.filter(|it| it.due <= now) else {
+            return;
+        };
+        self.roots.pending.sweep(now - since, timeout, |id| {
+            counts.timed_out += 1;
+            self.spout.fail(id, FailReason::TimedOut);
+            self.answer = Next::Emitted;
+        });
+        self.schedule_sweep(now);
+        turn.worked = true;
+    }
+
+    #[cold]
+    fn change_mode(&mut self, mode: Mode) {
+        let was_active = std::mem::replace(&mut self.mode, mode) == Mode::Active;
+        self.retired = mode == Mode::Draining && self.spout.drain() == Drain::Now;
+        self.answer = Next::Emitted;
+        match (was_active, mode != Mode::Inactive && !self.retired) {
+            (false, true) => self.spout.activate(),
+            (true, false) => self.spout.deactivate(),
+            _ => {}
+        }
+    }
+
+    fn wants_next(&self, now: Instant) -> bool {
+        let is_due = match self.answer {
+            Next::Emitted => true,
+            Next::IdleUntil(at) => at <= now,
+            Next::Idle | Next::Done => false,
+        };
+        is_due && self.mode != Mode::Inactive && !self.retired
+    }
+
+    fn ask_for_tuples(&mut self, turn: &mut Turn) -> Result<(), Failure> {
+        let (collector, outbox) = (&mut *turn.collector, &mut *turn.outbox);
+        let mut budget = turn.budget;
+        while budget > 0 && !collector.halted && self.roots.pending.len() < self.max_pending {
+            budget -= 1;
+            let answer =
+                self.spout.next(&mut SpoutEmitter::new(collector, outbox, &mut self.roots));
+            let heard = self.settle_at_once(&mut collector.counts);
+            match answer? {
+                Next::Emitted => {}
+                _ if heard => {}
+                answer => {
+                    self.answer = answer;
+                    break;
+                }
+            }
+            self.answer = Next::Emitted;
+        }
+        turn.worked |= budget < turn.budget;
+        turn.budget = budget;
+        Ok(())
+    }
+
+    /// Gives the verdicts that need no tree, and says whether there were any.
+    #[inline]
+    fn settle_at_once(&mut self, counts: &mut Counts) -> bool {
+        let Roots { complete, refused, .. } = &mut self.roots;
+        if complete.is_empty() && refused.is_empty() {
+            return false;
+        }
+        counts.acked += complete.len() as u64;
+        complete.drain(..).for_each(|id| self.spout.ack(id));
+        counts.failed += refused.len() as u64;
+        refused.drain(..).for_each(|id| self.spout.fail(id, FailReason::Failed));
+        true
+    }
+}
+
+impl<S: Spout> Role for SpoutRole<S> {
+    fn component(&mut self) -> &mut dyn AnyComponent {
+        &mut self.spout
+    }
+
+    fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<bool, Failure> {
+        for inlet in inlets {
+            let heard = inlet.drain(|frame, _| {
+                self.hear(frame, &mut turn.collector.counts);
+                Taken::Whole
+            });
+            if heard {
+                turn.worked = true;
+                self.answer = Next::Emitted;
+            }
+        }
+        self.expire(turn);
+        if turn.mode != self.mode {
+            turn.worked = true;
+            self.change_mode(turn.mode);
+        }
+        if self.wants_next(turn.collector.now) {
+            self.ask_for_tuples(turn)?;
+        }
+
+        let pending = self.roots.pending.len();
+        turn.collector.counts.pending = pending as u64;
+        if pending > 0 && self.sweep.is_none() {
+            self.schedule_sweep(turn.collector.now);
+        }
+        let exhausted = self.retired || self.answer == Next::Done;
+        let emitted = turn.collector.counts.emitted;
+        if exhausted && pending > 0 && std::mem::replace(&mut self.flushed_at, emitted) != emitted {
+            turn.worked = true;
+            turn.send_flush();
+        }
+        Ok(exhausted && pending == 0)
+    }
+
+    fn timer(&self, now: Instant) -> Option<Instant> {
+        let resume = if let Next::IdleUntil(at) = self.answer { Some(at) } else { None };
+        resume.into_iter().chain(self.sweep.map(|sweep| sweep.due)).filter(|&at| at > now).min()
+    }
+
+    fn stir(&mut self) {
+        self.answer = Next::Emitted;
+    }
+
+    fn abandon(&mut self, collector: &mut Collector) {
+        collector.counts.pending = 0;
+        for id in self.roots.pending.drain() {
+            collector.counts.failed += 1;
+            self.spout.fail(id, FailReason::Stopped);
+        }
+    }
+}

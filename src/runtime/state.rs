@@ -1,0 +1,221 @@
+//! What the executors of a run and its host share. None of it is touched per tuple.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::cores::Cores;
+use super::placement::Placement;
+use crate::ack::Random;
+use crate::config::Observer;
+use crate::flow::Bell;
+use crate::metrics::Gauge;
+use crate::topology::Graph;
+use crate::{Config, Metrics, Problem, Report, TaskId, lock, transport};
+
+/// The host moves freely between the first two, and after that only forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Mode {
+    Inactive,
+    Active,
+    Draining,
+    Aborted,
+}
+
+#[derive(Clone)]
+pub(crate) enum Clock {
+    Real,
+    Virtual(Arc<Mutex<Instant>>),
+}
+
+impl Clock {
+    #[inline]
+    pub(crate) fn now(&self) -> Instant {
+        match self {
+            Self::Real => Instant::now(),
+            Self::Virtual(now) => *lock(now),
+        }
+    }
+}
+
+pub(crate) struct RunState {
+    pub(crate) graph: Arc<Graph>,
+    pub(crate) config: Config,
+    pub(crate) clock: Clock,
+    pub(crate) cores: Cores,
+    pub(crate) placement: Placement,
+    bells: Vec<Arc<Bell>>,
+    mode: AtomicU8,
+    tasks_closed: AtomicBool,
+    gauges: BTreeMap<TaskId, Gauge>,
+    started: Instant,
+    ledger: Mutex<Ledger>,
+    executor_left: Condvar,
+}
+
+struct Ledger {
+    seeds: Random,
+    problems: Vec<Problem>,
+    open_tasks: BTreeSet<TaskId>,
+    live_executors: usize,
+    peers: Vec<(usize, transport::Stats)>,
+    stop_deadline: Option<Instant>,
+}
+
+impl RunState {
+    pub(super) fn new(
+        graph: Arc<Graph>,
+        config: Config,
+        clock: Clock,
+        cores: Cores,
+        placement: Placement,
+        bells: Vec<Arc<Bell>>,
+    ) -> Self {
+        let open_tasks: BTreeSet<TaskId> = placement.local_tasks().collect();
+        let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(std::process::id()));
+        let mode = if config.start_active { Mode::Active } else { Mode::Inactive };
+        Self {
+            mode: AtomicU8::new(mode as u8),
+            tasks_closed: AtomicBool::new(open_tasks.is_empty()),
+            gauges: open_tasks.iter().map(|&task| (task, Gauge::default())).collect(),
+            started: clock.now(),
+            ledger: Mutex::new(Ledger {
+                seeds: Random::new(seed ^ (config.worker_index() as u64) << 48),
+                problems: Vec::new(),
+                open_tasks,
+                live_executors: bells.len(),
+                peers: Vec::new(),
+                stop_deadline: None,
+            }),
+            executor_left: Condvar::new(),
+            graph,
+            config,
+            clock,
+            cores,
+            placement,
+            bells,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn mode(&self) -> Mode {
+        [Mode::Inactive, Mode::Active, Mode::Draining, Mode::Aborted]
+            [usize::from(self.mode.load(Ordering::Acquire) & 3)]
+    }
+
+    pub(super) fn set_mode(&self, mode: Mode) {
+        let allowed = |old: u8| (old <= (mode as u8).max(Mode::Active as u8)).then_some(mode as u8);
+        if self.mode.fetch_update(Ordering::AcqRel, Ordering::Acquire, allowed).is_ok() {
+            self.ring_all();
+        }
+    }
+
+    fn ring_all(&self) {
+        self.bells.iter().for_each(|bell| bell.door.ring());
+    }
+
+    /// Makes the run incomplete, and lets it go on.
+    pub(crate) fn report(&self, problem: Problem) {
+        tracing::error!(topology = self.graph.name, %problem);
+        let problems = &mut lock(&self.ledger).problems;
+        if !problems.contains(&problem) {
+            problems.push(problem);
+        }
+    }
+
+    /// Makes the run incomplete, and ends it.
+    pub(crate) fn abort(&self, problem: Problem) {
+        self.report(problem);
+        self.set_mode(Mode::Aborted);
+    }
+
+    pub(crate) fn first_problem(&self) -> Option<Problem> {
+        lock(&self.ledger).problems.first().cloned()
+    }
+
+    pub(crate) fn next_seed(&self) -> u64 {
+        lock(&self.ledger).seeds.next()
+    }
+
+    pub(crate) fn is_local(&self, task: TaskId) -> bool {
+        self.gauges.contains_key(&task)
+    }
+
+    pub(super) fn gauge(&self, task: TaskId) -> &Gauge {
+        &self.gauges[&task]
+    }
+
+    pub(super) fn observers(&self, stream: usize) -> Vec<Observer> {
+        let stream = &self.graph.streams[stream];
+        let component = &self.graph.components[stream.component].id;
+        let taps = self.config.taps.iter();
+        let taps = taps.filter(|tap| tap.component == *component && tap.stream == stream.name);
+        taps.map(|tap| Arc::clone(&tap.observer)).collect()
+    }
+
+    pub(super) fn task_closed(&self, task: TaskId) {
+        let metrics = self.task_metrics(task);
+        if metrics.counts.dropped > 0 {
+            let (component, tuples) = (metrics.component, metrics.counts.dropped);
+            self.report(Problem::Dropped { component, task, tuples, cause: metrics.last_failure });
+        }
+        let mut ledger = lock(&self.ledger);
+        ledger.open_tasks.remove(&task);
+        if ledger.open_tasks.is_empty() {
+            self.tasks_closed.store(true, Ordering::Release);
+            self.ring_all();
+        }
+    }
+
+    pub(crate) fn all_tasks_closed(&self) -> bool {
+        self.tasks_closed.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn record_peer(&self, worker: usize, stats: transport::Stats) {
+        lock(&self.ledger).peers.push((worker, stats));
+    }
+
+    pub(crate) fn stop_deadline(&self) -> Option<Instant> {
+        lock(&self.ledger).stop_deadline
+    }
+
+    pub(super) fn set_stop_deadline(&self, deadline: Option<Instant>) {
+        lock(&self.ledger).stop_deadline = deadline;
+    }
+
+    pub(super) fn executor_left(&self) {
+        lock(&self.ledger).live_executors -= 1;
+        self.executor_left.notify_all();
+    }
+
+    /// Waits up to `timeout` for every executor to leave, and says whether they have.
+    pub(super) fn wait_for_executors(&self, timeout: Duration) -> bool {
+        let any_live = |ledger: &mut Ledger| ledger.live_executors > 0;
+        let waited = self.executor_left.wait_timeout_while(lock(&self.ledger), timeout, any_live);
+        !any_live(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
+    }
+
+    fn task_metrics(&self, task: TaskId) -> crate::TaskMetrics {
+        self.gauge(task).read(&self.graph.component_of(task).id, task)
+    }
+
+    pub(crate) fn metrics(&self) -> Metrics {
+        Metrics { tasks: self.gauges.keys().map(|&task| self.task_metrics(task)).collect() }
+    }
+
+    pub(crate) fn final_report(&self) -> Report {
+        let ledger = lock(&self.ledger);
+        let not_closed = ledger.open_tasks.iter().map(|&task| Problem::NotClosed {
+            component: self.graph.component_of(task).id.clone(),
+            task,
+        });
+        Report {
+            problems: ledger.problems.iter().cloned().chain(not_closed).collect(),
+            metrics: self.metrics(),
+            peers: ledger.peers.clone(),
+            elapsed: self.clock.now() - self.started,
+        }
+    }
+}

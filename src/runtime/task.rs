@@ -1,0 +1,220 @@
+//! One task: its turns, its life cycle, and what happens when it panics.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::role::{Factory, Hook, Role, Turn};
+use super::{Collector, Mode};
+use crate::ack::Mailbox;
+use crate::failure::guard;
+use crate::flow::{Inlet, LinkId, Outbox, TaskWaker};
+use crate::{Failure, Problem, TaskContext};
+
+/// A turn's budget of tuples adapts so that it lasts about this long: enough to pay for its flush, and
+/// little enough that its neighbours and its own output do not wait.
+const TARGET_TURN: Duration = Duration::from_micros(50);
+const MAX_BUDGET: u32 = 2048;
+
+/// A task before it reaches its thread.
+pub(super) struct TaskSeed {
+    pub(super) context: TaskContext,
+    pub(super) waker: Arc<TaskWaker>,
+    pub(super) factory: Factory,
+    pub(super) inlets: Vec<Inlet>,
+    /// The links to its subscribers.
+    pub(super) links: Vec<LinkId>,
+    /// The links to the spouts upstream.
+    pub(super) ack_links: Vec<LinkId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Status {
+    Worked,
+    Idle,
+    /// It waits for a spill, which nothing will tell it about: keep looking.
+    Blocked,
+    Ended,
+}
+
+pub(super) struct Task {
+    seed: TaskSeed,
+    collector: Collector,
+    mailbox: Arc<Mailbox>,
+    /// `None` if the component could not be made or has panicked.
+    role: Option<Box<dyn Role>>,
+    wake_due: bool,
+    next_tick: Option<Instant>,
+    budget: u32,
+    spent_budget: bool,
+}
+
+impl Task {
+    pub(super) fn open(seed: TaskSeed, outbox: &mut Outbox) -> Self {
+        let context = &seed.context;
+        let tick = context.component().options.tick;
+        let mut task = Self {
+            collector: Collector::new(context.clone(), outbox),
+            mailbox: Arc::new(Mailbox::new(context.waker().clone())),
+            role: None,
+            wake_due: false,
+            next_tick: tick.and_then(|interval| context.now().checked_add(interval)),
+            budget: 1,
+            spent_budget: false,
+            seed,
+        };
+        task.make_component(outbox);
+        task
+    }
+
+    fn make_component(&mut self, outbox: &mut Outbox) {
+        let (factory, context) = (self.seed.factory.clone(), self.seed.context.clone());
+        let mut turn = Turn::new(&mut self.collector, outbox, &self.mailbox, &[]);
+        let made = context.unpinned(|| {
+            guard(|| {
+                let mut role = factory.make(&context)?;
+                role.component().call(Hook::Open, &mut turn).map(|()| role)
+            })
+        });
+        match made {
+            Ok(role) => self.role = Some(role),
+            Err(failure) => self.end_run(&failure),
+        }
+    }
+
+    #[inline]
+    pub(super) fn turn(&mut self, outbox: &mut Outbox, now: Instant, mode: Mode) -> Status {
+        let Some(role) = &mut self.role else { return Status::Idle };
+        self.collector.now = now;
+        self.collector.unblock(outbox);
+        let mut turn = Turn::new(&mut self.collector, outbox, &self.mailbox, &self.seed.links);
+        (turn.mode, turn.budget) = (mode, self.budget);
+        if self.seed.waker.take() {
+            self.wake_due = true;
+            turn.worked = true;
+            turn.collector.collect_mail(turn.outbox, turn.mailbox);
+        }
+        let ended = guard(|| {
+            // A held-back spout has housekeeping to do, while a bolt's hooks would add to its spill.
+            let may_call = !turn.collector.is_blocked() || self.seed.context.component().is_spout;
+            if self.wake_due && may_call {
+                self.wake_due = false;
+                role.component().call(Hook::Wake, &mut turn)?;
+                role.stir();
+            }
+            if let Some(due) = self.next_tick.filter(|&due| due <= now) {
+                let component = self.seed.context.component();
+                self.next_tick =
+                    component.options.tick.and_then(|every| next_tick(due, every, now));
+                if may_call {
+                    role.component().call(Hook::Tick, &mut turn)?;
+                    role.stir();
+                }
+            }
+            let ended = role.work(&mut self.seed.inlets, &mut turn)?;
+            if ended {
+                role.component().call(Hook::Finish, &mut turn)?;
+            }
+            Ok(ended)
+        });
+        let (worked, budget_left) = (turn.worked, turn.budget);
+        match ended {
+            Ok(true) => return Status::Ended,
+            Ok(false) if worked => {}
+            Ok(false) if self.collector.is_blocked() => return Status::Blocked,
+            Ok(false) => return Status::Idle,
+            Err(failure) => self.recover(&failure, outbox),
+        }
+        self.spent_budget = budget_left == 0;
+        self.collector.end_turn(outbox);
+        Status::Worked
+    }
+
+    /// The bookkeeping after a turn that worked. It follows the flush, to stay off the tuples' path.
+    pub(super) fn review(&mut self, turn_took: Duration) {
+        if turn_took > 2 * TARGET_TURN {
+            self.budget = (self.budget / 2).max(1);
+        } else if self.spent_budget && turn_took < TARGET_TURN {
+            self.budget = (self.budget * 2).min(MAX_BUDGET);
+        }
+        let has_backlog = self.spent_budget || self.collector.halted;
+        let backlog = self.seed.inlets.iter().filter(|_| has_backlog).map(Inlet::backlog_bytes);
+        self.collector.counts.backlog_bytes = backlog.sum::<usize>() as u64;
+        self.collector.share_metrics();
+        self.seed.inlets.iter_mut().for_each(Inlet::wake_producer);
+    }
+
+    pub(super) fn timer(&self) -> Option<Instant> {
+        let role = self.role.as_ref()?;
+        role.timer(self.collector.now).into_iter().chain(self.next_tick).min()
+    }
+
+    #[cold]
+    fn recover(&mut self, failure: &Failure, outbox: &mut Outbox) {
+        if !failure.is_panic() {
+            return self.end_run(failure);
+        }
+        let max_restarts = self.seed.context.component().options.max_restarts;
+        let restarts = self.collector.counts.restarts < max_restarts;
+        if !restarts {
+            self.end_run(failure);
+        }
+        self.drop_component();
+        if restarts {
+            tracing::warn!(task = ?self.seed.context, %failure, "restarting the component");
+            self.collector.counts.restarts += 1;
+            self.collector.set_paused(false);
+            self.make_component(outbox);
+        }
+    }
+
+    /// Closes the component. `ended` tells an orderly end, which is passed on, from an abort.
+    pub(super) fn close(mut self, outbox: &mut Outbox, ended: bool) {
+        if let Some(role) = &mut self.role {
+            let mut turn = Turn::new(&mut self.collector, outbox, &self.mailbox, &[]);
+            let closed = guard(|| {
+                role.abandon(turn.collector);
+                role.component().call(Hook::Close, &mut turn)
+            });
+            closed.unwrap_or_else(|failure| self.seed.context.run.report(self.problem(&failure)));
+        }
+        self.drop_component();
+        self.collector.collect_mail(outbox, &self.mailbox);
+        self.collector.end_turn(outbox);
+        self.collector.give_up_held();
+        self.collector.share_metrics();
+
+        let TaskSeed { context, inlets, links, ack_links, factory, .. } = self.seed;
+        drop(factory);
+        inlets.into_iter().for_each(Inlet::close);
+        if ended {
+            links.into_iter().chain(ack_links).for_each(|link| outbox.remove_writer(link));
+        }
+        context.run.task_closed(context.task_id());
+    }
+
+    fn drop_component(&mut self) {
+        let role = self.role.take();
+        let dropped = guard(|| {
+            drop(role);
+            Ok(())
+        });
+        if let Err(failure) = dropped {
+            self.seed.context.run.report(self.problem(&failure));
+        }
+    }
+
+    fn end_run(&self, failure: &Failure) {
+        self.seed.context.run.abort(self.problem(failure));
+    }
+
+    fn problem(&self, failure: &Failure) -> Problem {
+        let context = &self.seed.context;
+        let (component, task) = (context.component_id().into(), context.task_id());
+        Problem::TaskFailed { component, task, cause: failure.to_string() }
+    }
+}
+
+/// Keeps to the beat, unless a whole interval was missed.
+fn next_tick(due: Instant, interval: Duration, now: Instant) -> Option<Instant> {
+    due.checked_add(interval).filter(|&next| next > now).or_else(|| now.checked_add(interval))
+}

@@ -1,0 +1,159 @@
+//! The keys that fields groupings route by.
+
+use std::marker::PhantomData;
+
+/// The hash that picks a key's task. It is part of the wire contract and never changes: every worker
+/// and every release must route a key alike. `docs/architecture.md` specifies it.
+///
+/// It is fast and well spread, and no defence against keys that were chosen to collide.
+#[derive(Clone, Debug)]
+pub struct KeyHasher {
+    state: u64,
+}
+
+/// The first fractional digits of π.
+const SEED: u64 = 0x243f_6a88_85a3_08d3;
+/// 2⁶⁴ divided by the golden ratio.
+const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The two halves of the full product, XORed.
+#[inline]
+pub(crate) fn fold(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
+}
+
+impl Default for KeyHasher {
+    #[inline]
+    fn default() -> Self {
+        Self { state: SEED }
+    }
+}
+
+impl KeyHasher {
+    /// Mixes in one number.
+    #[inline]
+    pub fn write_u64(&mut self, value: u64) {
+        self.state = fold(self.state ^ value, MULTIPLIER);
+    }
+
+    /// Mixes in a byte string and its length.
+    #[inline]
+    pub fn write_bytes(&mut self, bytes: &[u8]) {
+        let len = bytes.len();
+        let at = |i: usize| u64::from(u32::from_le_bytes(std::array::from_fn(|j| bytes[i + j])));
+        match len {
+            0 => {}
+            1..4 => {
+                let [first, middle, last] = [0, len / 2, len - 1].map(|i| u64::from(bytes[i]));
+                self.write_pair(first | middle << 8 | last << 16, 0);
+            }
+            // Four overlapping reads cover every such length without a branch to mispredict.
+            4..=16 => {
+                let step = len / 8 * 4;
+                self.write_pair(at(0) | at(step) << 32, at(len - 4 - step) | at(len - 4) << 32);
+            }
+            _ => self.write_blocks(bytes),
+        }
+        self.write_u64(len as u64);
+    }
+
+    fn write_blocks(&mut self, bytes: &[u8]) {
+        let (blocks, _) = bytes[..bytes.len() - 1].as_chunks();
+        for block in blocks.iter().chain(bytes.last_chunk()) {
+            let block = u128::from_le_bytes(*block);
+            self.write_pair(block as u64, (block >> 64) as u64);
+        }
+    }
+
+    #[inline]
+    fn write_pair(&mut self, low: u64, high: u64) {
+        self.state = fold(self.state ^ low, MULTIPLIER ^ high);
+    }
+
+    /// The hash so far.
+    #[inline]
+    pub fn finish(&self) -> u64 {
+        self.state
+    }
+}
+
+/// A value that hashes alike in its owned, borrowed and archived forms.
+pub trait Key {
+    /// Mixes the whole value into `hasher`.
+    fn hash_key(&self, hasher: &mut KeyHasher);
+
+    /// Mixes in the field at `index`, or the whole value if there is no such field.
+    #[inline]
+    fn hash_field(&self, index: usize, hasher: &mut KeyHasher) {
+        let _ = index;
+        self.hash_key(hasher);
+    }
+}
+
+impl<K: Key + ?Sized> Key for &K {
+    #[inline]
+    fn hash_key(&self, hasher: &mut KeyHasher) {
+        K::hash_key(self, hasher);
+    }
+
+    #[inline]
+    fn hash_field(&self, index: usize, hasher: &mut KeyHasher) {
+        K::hash_field(self, index, hasher);
+    }
+}
+
+/// One field of the tuple type `T`. The attribute makes a constant for each: `Word::TEXT`.
+pub struct Field<T> {
+    name: &'static str,
+    _tuple: PhantomData<fn() -> T>,
+}
+
+impl<T> Field<T> {
+    #[doc(hidden)]
+    pub const fn named(name: &'static str) -> Self {
+        Self { name, _tuple: PhantomData }
+    }
+}
+
+/// Groups by every field, or by a tuple that has none, such as a number.
+#[derive(Clone, Copy, Debug)]
+pub struct WholeTuple;
+
+/// The fields that make up a grouping's key: a [`Field`], a name, an array or `Vec` of either, or
+/// [`WholeTuple`]. Names are checked when the topology is built.
+pub trait KeyFields<T> {
+    /// The names in order, or `None` for the whole tuple.
+    #[doc(hidden)]
+    fn names(self) -> Option<Vec<String>>;
+}
+
+impl<T> KeyFields<T> for WholeTuple {
+    fn names(self) -> Option<Vec<String>> {
+        None
+    }
+}
+
+impl<T> KeyFields<T> for Field<T> {
+    fn names(self) -> Option<Vec<String>> {
+        Some(vec![self.name.into()])
+    }
+}
+
+impl<T> KeyFields<T> for &str {
+    fn names(self) -> Option<Vec<String>> {
+        Some(vec![self.into()])
+    }
+}
+
+impl<T, K: KeyFields<T>> KeyFields<T> for Vec<K> {
+    fn names(self) -> Option<Vec<String>> {
+        self.into_iter().map(K::names).collect::<Option<Vec<_>>>().map(|names| names.concat())
+    }
+}
+
+impl<T, K: KeyFields<T>, const N: usize> KeyFields<T> for [K; N] {
+    fn names(self) -> Option<Vec<String>> {
+        Vec::from(self).names()
+    }
+}

@@ -1,0 +1,25 @@
+//! Tuples: typed rkyv archives, written in place and read in place.
+//!
+//! Most programs need only the [`tuple`](macro@crate::tuple) attribute. This module holds what
+//! stands behind it: schemas, key hashing and encoding.
+
+mod encode;
+mod input;
+mod key;
+mod schema;
+mod schema_text;
+mod std_types;
+mod traits;
+mod values;
+
+pub(crate) use encode::Staging;
+pub use encode::{EncodeError, Encoder};
+pub use input::{Input, InvalidTuple, MAX_DEPTH, Retained};
+pub(crate) use key::fold;
+pub use key::{Field, Key, KeyFields, KeyHasher, WholeTuple};
+pub use schema::{Nesting, Primitive, Schema, Shape};
+pub use schema_text::ParseSchemaError;
+pub use traits::{AsTuple, Tuple};
+#[doc(hidden)]
+pub use traits::{Borrowed, check_alignment};
+pub use values::{ArchivedValue, ArchivedValues, Fields, Value, Values};

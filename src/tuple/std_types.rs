@@ -1,0 +1,206 @@
+//! The standard library's types as tuples and as keys.
+//!
+//! Each `unsafe impl Tuple` here is sound for one reason: rkyv's own code archives the type, and its
+//! parts are tuples.
+
+#![allow(unsafe_code)]
+#![expect(clippy::undocumented_unsafe_blocks, reason = "the module's comment covers them all")]
+
+use rkyv::boxed::ArchivedBox;
+use rkyv::option::ArchivedOption;
+use rkyv::string::ArchivedString;
+use rkyv::tuple::ArchivedTuple2;
+use rkyv::vec::ArchivedVec;
+use rkyv::{Archive, Archived, Place, Serialize};
+
+use super::{Borrowed, EncodeError, Encoder, Key, KeyHasher, Nesting, Primitive, Shape, Tuple};
+
+type Resolved<T> = Result<<T as Archive>::Resolver, EncodeError>;
+
+macro_rules! keys {
+    ($([$($generics:tt)*] $ty:ty: |$value:pat_param, $hasher:pat_param| $body:expr;)*) => {$(
+        impl<$($generics)*> Key for $ty {
+            #[inline]
+            fn hash_key(&self, $hasher: &mut KeyHasher) {
+                let $value = self;
+                $body
+            }
+        }
+    )*};
+}
+
+keys! {
+    [] (): |(), _| ();
+    [] u128: |&n, hasher| (n as u64, (n >> 64) as u64).hash_key(hasher);
+    [] i128: |&n, hasher| (n as u128).hash_key(hasher);
+    [] f32: |&x, hasher| f64::from(x).hash_key(hasher);
+    // Adding zero turns -0.0 into 0.0, which it equals.
+    [] f64: |&x, hasher| hasher.write_u64(if x.is_nan() { u64::MAX } else { (x + 0.0).to_bits() });
+    [] str: |text, hasher| hasher.write_bytes(text.as_bytes());
+    [] String: |text, hasher| text.as_str().hash_key(hasher);
+    [] ArchivedString: |text, hasher| text.as_str().hash_key(hasher);
+    [K: Key] [K]: |items, hasher| {
+        items.iter().for_each(|item| item.hash_key(hasher));
+        hasher.write_u64(items.len() as u64);
+    };
+    [K: Key, const N: usize] [K; N]: |items, hasher| items.as_slice().hash_key(hasher);
+    [K: Key] Vec<K>: |items, hasher| items.as_slice().hash_key(hasher);
+    [K: Key] ArchivedVec<K>: |items, hasher| items.as_slice().hash_key(hasher);
+    [K: Key] Option<K>: |maybe, hasher| maybe.as_slice().hash_key(hasher);
+    [K: Key] ArchivedOption<K>: |maybe, hasher| maybe.as_ref().hash_key(hasher);
+    [K: Key] Box<K>: |boxed, hasher| K::hash_key(boxed, hasher);
+    [K: Key] ArchivedBox<K>: |boxed, hasher| boxed.get().hash_key(hasher);
+}
+
+/// Integers hash by value, whatever their width, so that an `i32` key meets the same `i64` key.
+macro_rules! integer_keys {
+    ($($ty:ty),*) => { keys!($([] $ty: |&n, hasher| hasher.write_u64(n as u64);)*); };
+}
+
+integer_keys!(bool, char, i8, i16, i32, i64, u8, u16, u32, u64);
+
+macro_rules! archived_number_keys {
+    ($($ty:ident),*) => {
+        keys!($([] rkyv::primitive::$ty: |n, hasher| n.to_native().hash_key(hasher);)*);
+    };
+}
+
+archived_number_keys!(ArchivedChar, ArchivedF32, ArchivedF64);
+archived_number_keys!(ArchivedI16, ArchivedI32, ArchivedI64, ArchivedI128);
+archived_number_keys!(ArchivedU16, ArchivedU32, ArchivedU64, ArchivedU128);
+
+macro_rules! pair_keys {
+    ($($ty:ty),*) => {$(
+        impl<A: Key, B: Key> Key for $ty {
+            #[inline]
+            fn hash_key(&self, hasher: &mut KeyHasher) {
+                self.0.hash_key(hasher);
+                self.1.hash_key(hasher);
+            }
+
+            #[inline]
+            fn hash_field(&self, index: usize, hasher: &mut KeyHasher) {
+                match index {
+                    0 => self.0.hash_key(hasher),
+                    1 => self.1.hash_key(hasher),
+                    _ => self.hash_key(hasher),
+                }
+            }
+        }
+    )*};
+}
+
+pair_keys!((A, B), ArchivedTuple2<A, B>);
+
+macro_rules! primitive_tuples {
+    ($($ty:ty: $primitive:ident),*) => {$(
+        unsafe impl Tuple for $ty {
+            const FIXED_SIZE: bool = true;
+            type Ref<'a> = Self;
+
+            fn shape(_: &mut Nesting) -> Shape {
+                Shape::Primitive(Primitive::$primitive)
+            }
+
+            #[inline]
+            fn serialize_ref(_: Self, _: &mut Encoder<'_>) -> Resolved<Self> {
+                Ok(())
+            }
+
+            #[inline]
+            fn resolve_ref(value: Self, (): (), out: Place<Archived<Self>>) {
+                value.resolve((), out);
+            }
+        }
+    )*};
+}
+
+primitive_tuples!((): Unit, bool: Bool, char: Char, f32: F32, f64: F64);
+primitive_tuples!(i8: I8, i16: I16, i32: I32, i64: I64, i128: I128);
+primitive_tuples!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128);
+
+unsafe impl Tuple for String {
+    const FIXED_SIZE: bool = false;
+    type Ref<'a> = &'a str;
+
+    fn shape(_: &mut Nesting) -> Shape {
+        Shape::Primitive(Primitive::String)
+    }
+
+    #[inline]
+    fn serialize_ref(text: &str, encoder: &mut Encoder<'_>) -> Resolved<Self> {
+        ArchivedString::serialize_from_str(text, encoder)
+    }
+
+    #[inline]
+    fn resolve_ref(text: &str, resolver: Self::Resolver, out: Place<ArchivedString>) {
+        ArchivedString::resolve_from_str(text, resolver, out);
+    }
+}
+
+unsafe impl<T: Tuple> Tuple for Vec<T> {
+    const FIXED_SIZE: bool = false;
+    type Ref<'a> = &'a [T];
+
+    fn shape(nesting: &mut Nesting) -> Shape {
+        Shape::List(T::shape(nesting).into())
+    }
+
+    #[inline]
+    fn serialize_ref(items: &[T], encoder: &mut Encoder<'_>) -> Resolved<Self> {
+        ArchivedVec::serialize_from_slice(items, encoder)
+    }
+
+    #[inline]
+    fn resolve_ref(items: &[T], resolver: Self::Resolver, out: Place<Archived<Self>>) {
+        ArchivedVec::resolve_from_slice(items, resolver, out);
+    }
+}
+
+unsafe impl<T: Tuple> Tuple for Option<T> {
+    const FIXED_SIZE: bool = T::FIXED_SIZE;
+    type Ref<'a> = Option<T::Ref<'a>>;
+
+    fn shape(nesting: &mut Nesting) -> Shape {
+        Shape::Option(T::shape(nesting).into())
+    }
+
+    #[inline]
+    fn serialize_ref(maybe: Self::Ref<'_>, encoder: &mut Encoder<'_>) -> Resolved<Self> {
+        maybe.map(Borrowed::<T>).serialize(encoder)
+    }
+
+    #[inline]
+    fn resolve_ref(maybe: Self::Ref<'_>, resolver: Self::Resolver, out: Place<Archived<Self>>) {
+        maybe.map(Borrowed::<T>).resolve(resolver, out);
+    }
+}
+
+unsafe impl<T: Tuple> Tuple for Box<T> {
+    const FIXED_SIZE: bool = false;
+    crate::borrow_by_reference!();
+
+    fn shape(nesting: &mut Nesting) -> Shape {
+        Shape::Boxed(T::shape(nesting).into())
+    }
+}
+
+unsafe impl<T: Tuple, const N: usize> Tuple for [T; N] {
+    const FIXED_SIZE: bool = T::FIXED_SIZE;
+    crate::borrow_by_reference!();
+
+    fn shape(nesting: &mut Nesting) -> Shape {
+        Shape::Array(T::shape(nesting).into(), N)
+    }
+}
+
+unsafe impl<A: Tuple, B: Tuple> Tuple for (A, B) {
+    const FIXED_SIZE: bool = A::FIXED_SIZE && B::FIXED_SIZE;
+    crate::borrow_by_reference!();
+
+    fn shape(nesting: &mut Nesting) -> Shape {
+        nesting.enter::<Self>(|nesting| {
+            Shape::Struct(vec![("0".into(), A::shape(nesting)), ("1".into(), B::shape(nesting))])
+        })
+    }
+}

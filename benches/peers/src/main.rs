@@ -1,6 +1,8 @@
 //! Microburst against its peers, on the same cores, input, hasher and allocator.
 
 mod harness;
+#[cfg(feature = "tcp")]
+mod tcp;
 
 use clap::{CommandFactory, Parser, error::ErrorKind};
 
@@ -9,7 +11,10 @@ use harness::{Case, Outcome, Size};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const GROUPS: &[&[Case]] = &[];
+const GROUPS: &[&[Case]] = &[
+    #[cfg(feature = "tcp")]
+    tcp::CASES,
+];
 
 /// Compares Microburst with its peers. Every run checks its result.
 #[derive(Parser)]

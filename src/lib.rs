@@ -33,6 +33,7 @@ mod failure;
 mod file;
 mod flow;
 mod host;
+pub mod kryo;
 mod metrics;
 mod net;
 #[cfg(feature = "recording")]

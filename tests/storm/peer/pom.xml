@@ -1,0 +1,14 @@
+<!-- Names the jars that StormPeer.java runs with. Nothing is built from it. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>microburst</groupId>
+  <artifactId>storm-peer</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.storm</groupId>
+      <artifactId>storm-client</artifactId>
+      <version>2.8.3</version>
+    </dependency>
+  </dependencies>
+</project>

@@ -33,6 +33,8 @@ mod failure;
 mod file;
 mod flow;
 mod host;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 pub mod kryo;
 mod metrics;
 mod net;

@@ -52,6 +52,11 @@ impl Server {
         }
     }
 
+    #[allow(dead_code, reason = "the Kafka tests share this file")]
+    pub(crate) fn move_to_another_port(&mut self) {
+        self.port = spare_port();
+    }
+
     /// Stops the server and keeps its data.
     pub(crate) fn stop(&mut self) {
         let mut supervisor = self.supervisor.take().unwrap();

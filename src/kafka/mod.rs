@@ -1,0 +1,64 @@
+//! Reading from and writing to Apache Kafka.
+//!
+//! [`KafkaSpout`] reads a topic at least once, and keeps its place in a [`store`](crate::store) or a
+//! consumer group. [`KafkaBolt`] writes tuples, and acks each when Kafka has it. `docs/kafka.md` is
+//! the manual.
+//!
+//! ```no_run
+//! use microburst::kafka::{
+//!     BoltConfig, KafkaBolt, KafkaSpout, Outgoing, SpoutConfig, StaticHosts, StringScheme,
+//! };
+//! use microburst::prelude::*;
+//!
+//! let from = SpoutConfig::new(StaticHosts::new(["kafka-1:9092"]), "lines", "shout");
+//! let to = BoltConfig::new(["kafka-1:9092"], "loud-lines");
+//!
+//! let read = move |_: &TaskContext| KafkaSpout::with_scheme(&from, StringScheme);
+//! let write = move |_: &TaskContext| {
+//!     KafkaBolt::new(&to, |line: Input<String>| Ok(Outgoing::new(line.to_uppercase().into_bytes())))
+//! };
+//!
+//! let mut topology = TopologyBuilder::new("shout");
+//! let lines = topology.spout("read", 2, read).output();
+//! topology.bolt("write", 1, write).shuffle_grouping(&lines);
+//! topology.build()?.run(Config::default())?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod bolt;
+mod bookmarks;
+mod client;
+mod cluster;
+mod config;
+mod dead_letter;
+mod deal;
+mod error;
+mod ledger;
+mod metrics;
+mod reader;
+#[cfg(feature = "zookeeper")]
+mod registry;
+mod retry;
+mod scheme;
+mod spout;
+mod start;
+mod warnings;
+
+pub use batch::Record;
+pub use bolt::{KafkaBolt, Outgoing};
+pub use config::{
+    BoltConfig, Hosts, KafkaConfig, Progress, Properties, SpoutConfig, StaticHosts, ZkHosts,
+    ZkProgress,
+};
+pub use dead_letter::{ArchivedDeadLetter, DEAD_LETTERS, DeadLetter, DeadLetterRef};
+pub use error::KafkaError;
+pub use ledger::Attempt;
+pub use metrics::{FetchMetrics, KafkaMetrics, PartitionMetrics, RecordCounts};
+pub use retry::RetryPolicy;
+pub use scheme::{
+    ArchivedKeyValue, ArchivedMessage, JsonScheme, KeyValue, KeyValueRef, KeyValueScheme, Message,
+    MessageRef, MetadataScheme, RawScheme, RkyvScheme, Scheme, StringScheme, ValuesScheme,
+};
+pub use spout::KafkaSpout;
+pub use start::{SkipTo, StartOffset};

@@ -1,0 +1,195 @@
+use super::client::closing_deadline;
+use super::ledger::{Attempt, Ledger};
+use super::reader::{Event, Reader};
+use super::{KafkaError, KafkaMetrics, Scheme, SpoutConfig, ValuesScheme, dead_letter};
+use crate::{
+    Component, EmitError, Emitter, FailReason, Failure, Next, Spout, SpoutEmitter, TaskContext,
+};
+
+/// Reads a Kafka topic at least once, and keeps its place across crashes.
+///
+/// Its tasks share the topic's partitions between them. The [module](super) has an example.
+pub struct KafkaSpout<S = ValuesScheme> {
+    config: SpoutConfig,
+    scheme: S,
+    metrics: KafkaMetrics,
+    ledger: Ledger,
+    /// Present from `open` to `close`.
+    reader: Option<Reader>,
+    /// With `until_caught_up`: the ledger has been given every record.
+    caught_up: bool,
+}
+
+impl KafkaSpout {
+    /// A spout that emits dynamic tuples, by the configuration's `scheme`.
+    pub fn new(config: &SpoutConfig) -> Result<Self, KafkaError> {
+        Self::with_scheme(config, config.kafka.scheme)
+    }
+}
+
+impl<S: Scheme> KafkaSpout<S> {
+    /// A spout that emits what `scheme` makes of each record. It contacts nothing until it is opened.
+    pub fn with_scheme(config: &SpoutConfig, scheme: S) -> Result<Self, KafkaError> {
+        config.validate()?;
+        Ok(Self {
+            config: config.clone(),
+            scheme,
+            metrics: KafkaMetrics::new(),
+            ledger: Ledger::new(config.retry),
+            reader: None,
+            caught_up: false,
+        })
+    }
+
+    /// Reports to `metrics`, which the spout's other tasks may share.
+    #[must_use]
+    pub fn with_metrics(mut self, metrics: &KafkaMetrics) -> Self {
+        self.metrics = metrics.clone();
+        self
+    }
+
+    #[inline]
+    fn next_fresh(&mut self) -> Option<Attempt> {
+        self.ledger.next_fresh().or_else(|| self.admit_more())
+    }
+
+    fn admit_more(&mut self) -> Option<Attempt> {
+        loop {
+            match self.reader.as_ref()?.try_next()? {
+                Event::Fetched(batch) => self.ledger.admit(batch),
+                Event::CaughtUp => self.caught_up = true,
+            }
+            self.release_memory();
+            if let Some(attempt) = self.ledger.next_fresh() {
+                return Some(attempt);
+            }
+        }
+    }
+
+    #[inline]
+    fn release_memory(&mut self) {
+        if let (freed @ 1.., Some(reader)) = (self.ledger.take_freed_bytes(), &self.reader) {
+            reader.release(freed);
+        }
+    }
+
+    #[inline]
+    fn emit(
+        &mut self,
+        attempt: Attempt,
+        out: &mut SpoutEmitter<S::Output, Attempt>,
+    ) -> Result<(), Failure> {
+        let record = self.ledger.record(&self.config.kafka.topic, &attempt);
+        let mut root = out.root();
+        if let Some(given_up) = attempt.given_up() {
+            dead_letter::emit(record, given_up, &mut root.emitter())?;
+        } else if let Err(failure) = self.scheme.decode(record, &mut root.emitter()) {
+            if !is_fault_of_record(&failure) {
+                return Err(failure);
+            }
+            drop(root);
+            self.ledger.reject(attempt, failure, out.now());
+            return Ok(());
+        }
+        root.commit(attempt);
+        Ok(())
+    }
+
+    /// With nothing to emit. A bounded read is done only when its progress is safe.
+    fn rest(&mut self) -> Next {
+        if let Some(due) = self.ledger.next_retry_at() {
+            return Next::IdleUntil(due);
+        }
+        if !self.caught_up {
+            return Next::Idle;
+        }
+        // `Done` has bolts flush the receipts they hold, and the spout is asked again on each verdict.
+        if !self.ledger.is_settled() {
+            return Next::Done;
+        }
+        self.update_state();
+        if self.reader.as_ref().is_none_or(Reader::is_saved) { Next::Done } else { Next::Idle }
+    }
+
+    /// Publishes metrics, and has progress saved.
+    fn update_state(&mut self) {
+        let Some(reader) = &self.reader else { return };
+        let standings = self.ledger.take_standings();
+        for standing in &standings {
+            self.metrics.update(standing.partition, |metrics| {
+                metrics.completed_offset = standing.offset;
+                metrics.emitted_offset = standing.emitted_offset;
+                metrics.counts.add(standing.counts);
+            });
+        }
+        reader.save(standings.iter().map(|it| (it.partition, it.offset)).collect());
+    }
+}
+
+impl<S: Scheme> Component for KafkaSpout<S> {
+    type Output = S::Output;
+
+    fn open(&mut self, context: &TaskContext) -> Result<(), Failure> {
+        self.reader =
+            Some(Reader::start(self.config.clone(), context.clone(), self.metrics.clone())?);
+        Ok(())
+    }
+
+    fn wake(&mut self, _: &mut Emitter<S::Output>) -> Result<(), Failure> {
+        let Some(reader) = &self.reader else { return Ok(()) };
+        reader.check()?;
+        if reader.take_update_due() {
+            self.update_state();
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, context: &TaskContext) -> Result<(), Failure> {
+        self.update_state();
+        let deadline = closing_deadline(context, self.config.kafka.socket_timeout);
+        Ok(self.reader.take().map_or(Ok(()), |reader| reader.close(deadline))?)
+    }
+}
+
+impl<S: Scheme> Spout for KafkaSpout<S> {
+    type Id = Attempt;
+
+    #[inline]
+    fn next(&mut self, out: &mut SpoutEmitter<S::Output, Attempt>) -> Result<Next, Failure> {
+        match self.ledger.next_retry(out.now()).or_else(|| self.next_fresh()) {
+            Some(attempt) => self.emit(attempt, out).map(|()| Next::Emitted),
+            None => Ok(self.rest()),
+        }
+    }
+
+    #[inline]
+    fn ack(&mut self, attempt: Attempt) {
+        self.ledger.ack(attempt);
+        self.release_memory();
+    }
+
+    fn fail(&mut self, attempt: Attempt, reason: FailReason) {
+        let why = match reason {
+            // It stays unsettled, so the next run reads it again.
+            FailReason::Stopped => return,
+            FailReason::TimedOut => "it timed out",
+            FailReason::Failed => "a bolt failed it",
+        };
+        if let Some(reader) = &self.reader {
+            self.ledger.fail(attempt, why, reader.task().now());
+        }
+    }
+
+    fn deactivate(&mut self) {
+        self.update_state();
+    }
+}
+
+/// A mistake in the topology would make dead letters of the whole topic, so it ends the run instead.
+fn is_fault_of_record(failure: &Failure) -> bool {
+    use EmitError::{SpillFull, TooLarge, Unserializable};
+    let refusal = failure.cause().downcast_ref::<EmitError>();
+    !failure.is_fatal()
+        && refusal
+            .is_none_or(|it| matches!(it, TooLarge { .. } | Unserializable(_) | SpillFull { .. }))
+}

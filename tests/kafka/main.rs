@@ -1,0 +1,21 @@
+//! The Kafka spout and bolt against real servers, which the ignored tests start for themselves:
+//!
+//! ```sh
+//! cargo test --all-features --test kafka -- --include-ignored
+//! ```
+
+mod bolt;
+mod config;
+mod delivery;
+mod hosts;
+mod run;
+mod schemes;
+#[path = "../store/server.rs"]
+mod server;
+mod services;
+mod shutdown;
+mod soak;
+mod start;
+mod takeover;
+mod word_count;
+mod worker;

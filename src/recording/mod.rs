@@ -1,11 +1,14 @@
 //! Recorded traffic, in [MCAP](https://mcap.dev) files. Needs the feature `recording`.
 //!
+//! A [`Recorder`] records streams from inside a topology, and a [`ReplaySpout`] feeds them to another.
+//! Both stand on a [`Writer`] and a [`Reader`] of messages, as the `microburst` tool does.
+//!
 //! ```
 //! use std::io::Cursor;
 //! use std::sync::Arc;
 //!
 //! use microburst::recording::{Compression, Connection, Message, Reader, Writer};
-//! use microburst_transport::Protocol;
+//! use microburst::transport::Protocol;
 //!
 //! let connection = Arc::new(Connection::new(1, Protocol::Native));
 //! let mut writer = Writer::new(Vec::new(), Compression::None)?;
@@ -23,7 +26,9 @@ mod channels;
 mod clock;
 mod error;
 mod reader;
+mod recorder;
 mod records;
+mod spout;
 mod writer;
 
 use std::net::SocketAddr;
@@ -34,6 +39,8 @@ use microburst_transport::{Handshake, Protocol};
 pub use clock::Clock;
 pub use error::Error;
 pub use reader::Reader;
+pub use recorder::{Recorded, Recorder};
+pub use spout::{ReplayError, ReplaySpout};
 pub use writer::{Compression, FLUSH_INTERVAL, Writer};
 
 /// The first bytes of a recording, as of any MCAP file.

@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Write};
 use std::sync::Arc;
 
 use microburst::recording::{Compression, Connection, Error, Message, Reader, Writer};
-use microburst_transport::{Handshake, Protocol};
+use microburst::transport::{Handshake, Protocol};
 
 type Owned = (u64, Arc<Connection>, u32, Vec<u8>);
 

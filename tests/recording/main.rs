@@ -1,3 +1,4 @@
 //! Recordings, through the library's public API.
 
 mod files;
+mod topologies;

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use clap::Parser;
 use microburst::prelude::*;
-use microburst::{BuildError, Cluster, FileSpout, Line, Output, Topology};
+use microburst::{BuildError, Cluster, Control, FileSpout, Line, Output, Topology};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use common::{Count, Word, WordCount};
 
@@ -34,6 +36,12 @@ struct Args {
     /// Which of those workers to be
     #[arg(long, value_name = "INDEX", default_value_t = 0, requires = "addresses")]
     worker: usize,
+    /// With two workers: count in the second, which listens on WORKER, and reach it through PROXY
+    #[arg(long, num_args = 2, value_names = ["PROXY", "WORKER"])]
+    proxy: Vec<String>,
+    /// Count the words that `microburst replay` sends to this address, until Ctrl-C
+    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["files", "workers", "addresses"])]
+    serve: Option<String>,
 }
 
 fn word_count(files: Vec<PathBuf>) -> Result<(Topology, Output<WordCount>), BuildError> {
@@ -50,13 +58,23 @@ fn word_count(files: Vec<PathBuf>) -> Result<(Topology, Output<WordCount>), Buil
 }
 
 fn run(mut args: Args) -> Result<(), Box<dyn Error>> {
-    if args.files.is_empty() {
+    if args.files.is_empty() && args.serve.is_none() {
         args.files.push(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md").into());
     }
     let _others = OtherWorkers::start(&mut args)?;
     // The totals leave in one call, which may spill as much as the count table holds.
     let mut config = Config::default().acks(!args.no_acks).max_spill_bytes(usize::MAX);
-    if !args.addresses.is_empty() {
+    if !args.proxy.is_empty() {
+        let [_, second] = &mut args.addresses[..] else {
+            return Err("--proxy needs two workers".into());
+        };
+        *second = args.proxy[args.worker.min(1)].clone();
+        // Only then does every word cross the network.
+        config = config.place_on_workers("split", [0]).place_on_workers("count", [1]);
+    }
+    if let Some(address) = &args.serve {
+        config = config.cluster(Cluster::new(0, [address]).admit_guests());
+    } else if !args.addresses.is_empty() {
         let cluster =
             Cluster::new(args.worker, &args.addresses).peer_timeout(Duration::from_secs(10));
         config = config.cluster(cluster).place_on_workers("lines", [0]);
@@ -64,6 +82,9 @@ fn run(mut args: Args) -> Result<(), Box<dyn Error>> {
 
     let (topology, totals) = word_count(args.files)?;
     let running = topology.start(config)?;
+    if args.serve.is_some() {
+        drain_on_signal(running.control())?;
+    }
     let totals: Vec<WordCount> = totals.collect();
     let report = running.wait()?;
 
@@ -72,6 +93,12 @@ fn run(mut args: Args) -> Result<(), Box<dyn Error>> {
         common::print_top(totals, args.top)?;
         eprintln!("{words} words, {distinct} distinct, in {:.2?}", report.elapsed);
     }
+    Ok(())
+}
+
+fn drain_on_signal(control: Control) -> std::io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    std::thread::spawn(move || signals.forever().for_each(|_| control.drain()));
     Ok(())
 }
 
@@ -102,6 +129,9 @@ impl OtherWorkers {
                 "--worker",
                 &worker.to_string(),
             ]);
+            if !args.proxy.is_empty() {
+                command.arg("--proxy").args(&args.proxy);
+            }
             command
                 .args(args.no_acks.then_some("--no-acks"))
                 .stdin(Stdio::null())

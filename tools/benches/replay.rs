@@ -12,7 +12,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use microburst::recording::{Compression, Connection, Message, Writer};
-use microburst_transport::{Batch, Config, Handshake, IContext, Protocol, TcpContext};
+use microburst::transport::{Batch, Config, Handshake, IContext, Protocol, TcpContext};
 use serde_json::Value;
 
 const PAYLOAD_BYTES: usize = 64;

@@ -1,6 +1,6 @@
 //! JSON that is safe to show on a terminal.
 
-use std::fmt::{Display, Write};
+use std::fmt::{Debug, Display, Write};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -9,6 +9,17 @@ use crate::console::{self, is_unsafe};
 
 pub(crate) fn push(out: &mut String, value: impl Display) {
     write!(out, "{value}").expect("a string takes any text");
+}
+
+pub(crate) fn push_string(out: &mut String, text: &str) {
+    out.push('"');
+    for c in text.chars() {
+        if matches!(c, '"' | '\\') {
+            out.push('\\');
+        }
+        push_char(out, c);
+    }
+    out.push('"');
 }
 
 fn push_char(out: &mut String, c: char) {
@@ -20,6 +31,28 @@ pub(crate) fn push_hex(out: &mut String, bytes: &[u8]) {
     out.push('"');
     out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
     out.push('"');
+}
+
+/// JSON has no numbers for NaN and the infinities, so those become strings.
+pub(crate) fn push_float(out: &mut String, number: impl Into<f64> + Debug + Copy) {
+    let quote = if number.into().is_finite() { "" } else { "\"" };
+    push(out, format_args!("{quote}{number:?}{quote}"));
+}
+
+pub(crate) fn push_joined<T>(
+    out: &mut String,
+    [open, close]: [char; 2],
+    items: impl IntoIterator<Item = T>,
+    push_item: impl Fn(&mut String, T),
+) {
+    out.push(open);
+    for (n, item) in items.into_iter().enumerate() {
+        if n > 0 {
+            out.push(',');
+        }
+        push_item(out, item);
+    }
+    out.push(close);
 }
 
 /// Prints `value` on one line.

@@ -17,6 +17,7 @@ mod replay;
 mod send;
 mod signal;
 mod stream;
+mod tuples;
 mod units;
 
 use std::process::ExitCode;

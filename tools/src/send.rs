@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use microburst_transport::{Handshake, SendError};
+use microburst::transport::{Handshake, SendError};
 
 use crate::console::{self, Problems, say};
 use crate::input::{self, BLOCK_BYTES};

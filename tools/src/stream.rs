@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use microburst::recording::Connection;
-use microburst_transport::wire::{Decoder, Direction, Frame, native, storm};
-use microburst_transport::{Config, Handshake, Protocol};
+use microburst::transport::wire::{Decoder, Direction, Frame, native, storm};
+use microburst::transport::{Config, Handshake, Protocol};
 
 use crate::message::{LOAD_REPORT_TASK, Message, Visit};
 

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use microburst_transport::{Batch, Event, IConnection, IContext, PeerId, Reason, TcpContext};
+use microburst::transport::{Batch, Event, IConnection, IContext, PeerId, Reason, TcpContext};
 
 use super::Args;
 use super::ends::{Inlet, Outlet};

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use microburst_transport::ring::{Consumer, Producer};
-use microburst_transport::{Batch, IConnection, SendError};
+use microburst::transport::ring::{Consumer, Producer};
+use microburst::transport::{Batch, IConnection, SendError};
 
 /// Whatever stands still this long is broken.
 const STALL: Duration = Duration::from_secs(10);

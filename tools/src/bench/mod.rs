@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use microburst_transport::{Batch, Driver, Handshake, IContext, TcpContext, ring};
+use microburst::transport::{Batch, Driver, Handshake, IContext, TcpContext, ring};
 use serde::Serialize;
 
 use ends::{Inlet, Outlet};

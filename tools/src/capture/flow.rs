@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use microburst_transport::wire::native;
+use microburst::transport::wire::native;
 
 use super::reassembly::{Next, Piece, Reassembly};
 use super::resync::Resync;

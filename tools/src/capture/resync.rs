@@ -5,8 +5,8 @@
 
 use std::collections::VecDeque;
 
-use microburst_transport::Protocol;
-use microburst_transport::wire::{Frame, storm};
+use microburst::transport::Protocol;
+use microburst::transport::wire::{Frame, storm};
 
 use super::reassembly::Piece;
 use crate::stream;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use anyhow::{Result, bail};
-use microburst_transport::wire::{Frame, native, storm};
+use microburst::transport::wire::{Frame, native, storm};
 
 use super::each_segment;
 use crate::stream;

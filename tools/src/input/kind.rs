@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use microburst::recording;
-use microburst_transport::Protocol;
+use microburst::transport::Protocol;
 
 use crate::lines::Encoding;
 use crate::stream;

@@ -1,6 +1,7 @@
 //! `microburst inspect`.
 
 mod summary;
+mod tally;
 mod timeline;
 
 use std::io::{self, IsTerminal};

@@ -5,105 +5,27 @@ use std::sync::Arc;
 
 use hdrhistogram::Histogram;
 use microburst::recording::Connection;
-use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::tally::{Figures, Tally};
 use super::timeline::Timeline;
 use crate::console::{printable, table};
 use crate::input::Input;
 use crate::latency::histogram;
 use crate::message::Message;
 use crate::net::protocol_name;
-use crate::units::{bytes, nanos, per_second, utc};
-
-/// The counts of all messages, or of one task's or one stream's.
-#[derive(Clone, Default)]
-struct Tally {
-    messages: u64,
-    bytes: u64,
-    min_size: Option<u64>,
-    max_size: u64,
-    /// The earliest and the latest time.
-    span_ns: Option<(u64, u64)>,
-}
-
-#[derive(Serialize)]
-struct Figures {
-    messages: u64,
-    bytes: u64,
-    min_size: u64,
-    mean_size: f64,
-    max_size: u64,
-    duration_ns: Option<u64>,
-    messages_per_second: Option<f64>,
-    bytes_per_second: Option<f64>,
-}
-
-impl Tally {
-    fn add(&mut self, message: &Message<'_>) {
-        let size = message.payload.len() as u64;
-        self.messages += 1;
-        self.bytes += size;
-        self.min_size = Some(self.min_size.map_or(size, |min| min.min(size)));
-        self.max_size = self.max_size.max(size);
-        if let Some(time) = message.time_ns {
-            let (first, last) = self.span_ns.unwrap_or((time, time));
-            self.span_ns = Some((first.min(time), last.max(time)));
-        }
-    }
-
-    fn duration_ns(&self) -> Option<u64> {
-        self.span_ns.map(|(first, last)| last - first)
-    }
-
-    /// Rates are over the whole file's duration, so that those of the tasks add up.
-    fn figures(&self, whole: &Self) -> Figures {
-        let seconds = whole.duration_ns().filter(|&ns| ns > 0).map(|ns| ns as f64 / 1e9);
-        Figures {
-            messages: self.messages,
-            bytes: self.bytes,
-            min_size: self.min_size.unwrap_or(0),
-            mean_size: self.bytes as f64 / self.messages as f64,
-            max_size: self.max_size,
-            duration_ns: self.duration_ns(),
-            messages_per_second: seconds.map(|seconds| self.messages as f64 / seconds),
-            bytes_per_second: seconds.map(|seconds| self.bytes as f64 / seconds),
-        }
-    }
-}
-
-impl Figures {
-    const HEADINGS: [&str; 8] =
-        ["messages", "bytes", "rate", "bytes/s", "min", "mean", "max", "duration"];
-
-    fn cells(&self) -> [String; 8] {
-        let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
-        [
-            self.messages.to_string(),
-            bytes(self.bytes as f64),
-            or_dash(self.messages_per_second.map(per_second)),
-            or_dash(self.bytes_per_second.map(bytes)),
-            bytes(self.min_size as f64),
-            bytes(self.mean_size.round()),
-            bytes(self.max_size as f64),
-            or_dash(self.duration_ns.map(nanos)),
-        ]
-    }
-
-    /// A JSON object of these figures and the entries of `more`.
-    fn json_with(&self, mut more: Value) -> Value {
-        if let (Some(entries), Value::Object(figures)) = (more.as_object_mut(), json!(self)) {
-            entries.extend(figures);
-        }
-        more
-    }
-}
+use crate::tuples::{Decoder, StreamName};
+use crate::units::{bytes, utc};
 
 pub(super) struct Summary {
     whole: Tally,
     sizes: Histogram<u64>,
     timeline: Timeline,
-    tasks: BTreeMap<i64, Tally>,
+    decoder: Decoder,
+    /// With each one's component, if the handshake names it.
+    tasks: BTreeMap<i64, (Tally, Option<String>)>,
+    /// With each one's number of tuples.
+    streams: BTreeMap<StreamName, (Tally, u64)>,
     connections: BTreeMap<u64, (Arc<Connection>, u64)>,
 }
 
@@ -113,7 +35,9 @@ impl Summary {
             whole: Tally::default(),
             sizes: histogram(),
             timeline: Timeline::new(),
+            decoder: Decoder::default(),
             tasks: BTreeMap::new(),
+            streams: BTreeMap::new(),
             connections: BTreeMap::new(),
         }
     }
@@ -121,7 +45,13 @@ impl Summary {
     pub(super) fn add(&mut self, message: &Message<'_>) {
         self.whole.add(message);
         self.sizes.saturating_record(message.payload.len() as u64);
-        self.tasks.entry(message.task).or_default().add(message);
+        let new_task = || (Tally::default(), self.decoder.component_of(message).map(String::from));
+        self.tasks.entry(message.task).or_insert_with(new_task).0.add(message);
+        if let Some((stream, count)) = self.decoder.stream_of(message) {
+            let (tally, tuples) = self.streams.entry(stream).or_default();
+            tally.add(message);
+            *tuples += count;
+        }
         if let Some(time_ns) = message.time_ns {
             self.timeline.add(time_ns);
         }
@@ -135,9 +65,14 @@ impl Summary {
     }
 
     pub(super) fn json(&self, input: &Input, complete: bool) -> Value {
-        let tasks = self.tasks.iter();
-        let tasks = tasks
-            .map(|(task, tally)| tally.figures(&self.whole).json_with(json!({ "task": task })));
+        let tasks = self.tasks.iter().map(|(task, (tally, component))| {
+            tally.figures(&self.whole).json_with(json!({ "task": task, "component": component }))
+        });
+        let streams = self.streams.iter().map(|(stream, (tally, tuples))| {
+            tally
+                .figures(&self.whole)
+                .json_with(json!({ "stream": stream.to_string(), "tuples": tuples }))
+        });
         let connections = self.connections.values().map(|(connection, messages)| {
             json!({
                 "connection": connection.id,
@@ -156,22 +91,40 @@ impl Summary {
             "p99_size": self.size_at(0.99),
             "connections": connections.collect::<Value>(),
             "tasks": tasks.collect::<Value>(),
+            "streams": streams.collect::<Value>(),
             "timeline": self.timeline.series(),
         }))
     }
 
     pub(super) fn text(&self, input: &Input) -> String {
-        let mut sections = vec![self.overview(input)];
-        let tasks = self.tasks.iter().map(|(task, tally)| (task.to_string(), tally));
-        let rows = tasks.chain([("all".into(), &self.whole)]);
-        let rows = rows.map(|(name, tally)| {
-            [name].into_iter().chain(tally.figures(&self.whole).cells()).collect()
+        let tasks = self.tasks.iter().map(|(task, (tally, component))| {
+            (vec![format!("{task} {}", component.as_deref().unwrap_or_default())], tally)
         });
-        let headings = ["task"].into_iter().chain(Figures::HEADINGS).map(String::from).collect();
-        sections.push(table(&[headings].into_iter().chain(rows).collect::<Vec<_>>()));
+        let tasks = tasks.chain([(vec!["all".into()], &self.whole)]);
+        let mut sections = vec![self.overview(input), self.table(&["task"], tasks)];
+        if !self.streams.is_empty() {
+            let streams = self.streams.iter().map(|(stream, (tally, tuples))| {
+                (vec![stream.to_string(), tuples.to_string()], tally)
+            });
+            sections.push(self.table(&["stream", "tuples"], streams));
+        }
         let duration_ns = self.whole.duration_ns().unwrap_or(0);
         sections.extend(self.timeline.series().map(|series| series.chart(duration_ns)));
         sections.join("\n")
+    }
+
+    /// Each row has some cells of its own, and then a tally's.
+    fn table<'a>(
+        &self,
+        headings: &[&str],
+        rows: impl Iterator<Item = (Vec<String>, &'a Tally)>,
+    ) -> String {
+        let mut cells =
+            vec![headings.iter().chain(&Figures::HEADINGS).map(|&it| it.into()).collect()];
+        cells.extend(
+            rows.map(|(own, tally)| [own, tally.figures(&self.whole).cells().into()].concat()),
+        );
+        table(&cells)
     }
 
     fn overview(&self, input: &Input) -> String {

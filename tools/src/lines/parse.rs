@@ -1,7 +1,7 @@
 //! Reads message lines as people save them.
 
 use anyhow::Result;
-use microburst_transport::SendError;
+use microburst::transport::SendError;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -86,6 +86,9 @@ fn parse<'a>(line: &[u8], payload: &'a mut Vec<u8>) -> Result<Option<Message<'a>
     let line = line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}'));
     if line.is_empty() {
         return Ok(None);
+    }
+    if matches!(line, "{" | "[") {
+        return Err("each object must stand on one line, as `jq -c` writes it".into());
     }
     if !line.starts_with('{') {
         return Err(r#"expected one JSON object, such as {"task":7,"payload":"6869"}"#.into());

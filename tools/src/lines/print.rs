@@ -3,11 +3,13 @@
 use anyhow::Result;
 
 use crate::message::Message;
+use crate::tuples::Decoder;
 use crate::{console, json};
 
 #[derive(Default)]
 pub(crate) struct LinePrinter {
     unwritten: String,
+    decoder: Decoder,
 }
 
 impl LinePrinter {
@@ -23,6 +25,7 @@ impl LinePrinter {
                 json::push(line, format_args!(r#","connection":{}"#, connection.id));
             }
         }
+        self.decoder.describe(message, line);
         line.push_str("}\n");
         if line.len() >= Self::BUFFER_BYTES { self.flush() } else { Ok(()) }
     }

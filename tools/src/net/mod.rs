@@ -6,7 +6,7 @@ mod sender;
 mod wait;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use microburst_transport::{Config, Protocol};
+use microburst::transport::{Config, Protocol};
 
 pub(crate) use address::Address;
 pub(crate) use receiver::{Limits, Receiver, Sink};

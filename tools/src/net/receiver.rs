@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use microburst::recording::{Clock, Connection, Message};
-use microburst_transport::{
+use microburst::transport::{
     Batch, Event, Handshake, IConnection, IContext, PeerId, Protocol, Reason, TcpContext,
 };
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use microburst_transport::{
+use microburst::transport::{
     Driver, Event, Handshake, IConnection, IContext, Reason, SendError, TcpContext,
 };
 use serde::Serialize;

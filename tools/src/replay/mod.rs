@@ -7,7 +7,7 @@ mod schedule;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use microburst_transport::SendError;
+use microburst::transport::SendError;
 use serde_json::json;
 
 use player::Player;
@@ -94,6 +94,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     // An endless loop has no other way to end.
     let is_intended = |error: &anyhow::Error| args.passes == 0 && error.is::<Interrupted>();
     let stopped = outcome.as_ref().is_err_and(is_intended);
+    if !stopped && outcome.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
+        say!("{}: not read to its end", input.name);
+    }
     let outcome = if stopped { Ok(()) } else { outcome };
     let delivery = replay.finish(outcome.is_ok() && !stopped)?;
     if !stopped || delivery.unconfirmed > 0 {

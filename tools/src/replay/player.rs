@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use microburst::recording::Connection;
-use microburst_transport::{Handshake, Role};
+use microburst::traffic::Catalog;
+use microburst::transport::{Handshake, Role};
 
 use super::lateness::Lateness;
 use super::schedule::{Pace, Schedule};
@@ -110,7 +111,8 @@ impl Player {
     fn reroute(&mut self, connection: Option<&Arc<Connection>>) -> Result<usize> {
         let recorded = connection.and_then(|connection| connection.handshake.clone());
         let mut handshake = recorded.unwrap_or_else(|| Handshake::new(""));
-        if !handshake.properties.is_empty() {
+        // A worker takes outsiders only as guests, and other servers mostly take no guests.
+        if Catalog::from_handshake(&handshake).is_ok() {
             handshake.role = Role::Guest;
         }
         if let Some(topology) = &self.topology {

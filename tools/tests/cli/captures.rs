@@ -1,6 +1,6 @@
 //! Packet captures.
 
-use microburst_transport::Protocol;
+use microburst::transport::Protocol;
 
 use crate::packets::{Flow, Format, GAP_NS, PCAP, START_NS, frames, native_greeting, storm_batch};
 use crate::support::{Outcome, Scratch, Sent, numbered};
@@ -166,4 +166,18 @@ fn the_port_is_asked_for_only_when_several_workers_were_captured() {
     inspect(&PCAP.file(&packets), "")
         .fails("pick the server with --port: data goes to 6700 (314 bytes), 6701");
     assert_eq!(inspect(&PCAP.file(&packets), " --port 6701").ok().messages(), messages[..1]);
+}
+
+#[test]
+fn random_damage_never_crashes_the_reader() {
+    let mut random = fastrand::Rng::with_seed(9);
+    for round in 0..60 {
+        let protocol = [Protocol::Storm, Protocol::Native][round % 2];
+        let packets = flow().conversation(&writes(protocol, &numbered(20)), 60);
+        let mut file = Format { pcapng: round % 4 > 1, ..PCAP }.file(&packets);
+        let len = file.len();
+        (0..8).for_each(|_| file[random.usize(4..len)] = random.u8(..));
+        let outcome = inspect(&file, " --port 6700");
+        assert!(matches!(outcome.status, Some(0 | 1)), "round {round}: {}", outcome.stderr);
+    }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use microburst::recording::Connection;
-use microburst_transport::{Handshake, Protocol};
+use microburst::transport::{Handshake, Protocol};
 use serde_json::json;
 
 use crate::packets::{native_greeting, storm_batch};
@@ -19,7 +19,7 @@ fn the_summary_counts_each_task() {
     assert_eq!([&summary["messages"], &summary["bytes"], &summary["median_size"]], [5, 1060, 20]);
     assert_eq!(summary["duration_ns"], 2_000_000_000);
     let expected = json!({
-        "task": 7, "messages": 3, "bytes": 60, "min_size": 10, "mean_size": 20.0, "max_size": 30,
+        "task": 7, "component": null, "messages": 3, "bytes": 60, "min_size": 10, "mean_size": 20.0, "max_size": 30,
         "duration_ns": 1_500_000_000, "messages_per_second": 1.5, "bytes_per_second": 30.0,
     });
     assert_eq!(summary["tasks"][0], expected);

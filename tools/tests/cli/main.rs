@@ -11,3 +11,5 @@ mod record;
 mod replay;
 mod samples;
 mod support;
+mod tuples;
+mod workers;

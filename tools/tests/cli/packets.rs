@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use etherparse::{PacketBuilder, TcpHeader};
-use microburst_transport::wire::{native, storm};
-use microburst_transport::{Handshake, Protocol};
+use microburst::transport::wire::{native, storm};
+use microburst::transport::{Handshake, Protocol};
 
 use crate::support::Sent;
 

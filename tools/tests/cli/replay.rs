@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use microburst::recording::Connection;
-use microburst_transport::{Handshake, Protocol};
+use microburst::transport::{Handshake, Protocol};
 
 use crate::support::{Outcome, Scratch, Sent, numbered};
 

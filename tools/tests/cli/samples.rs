@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use crate::support::{Scratch, numbered};
 
-/// The byte streams and captures in `$STORM_WIRE`, each of which has a `.jsonl` beside it.
+/// The byte streams and captures in `$MICROBURST_STORM_WIRE`, each of which has a `.jsonl` beside it.
 fn samples() -> Vec<PathBuf> {
-    let folder = fs::canonicalize(env::var("STORM_WIRE").unwrap()).unwrap();
+    let folder = fs::canonicalize(env::var("MICROBURST_STORM_WIRE").unwrap()).unwrap();
     let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     files
         .filter(|path| {
@@ -25,7 +25,7 @@ fn essentials(lines: &str) -> Vec<(Value, Value)> {
 }
 
 #[test]
-#[ignore = "needs samples of Storm's traffic in $STORM_WIRE"]
+#[ignore = "needs samples of Storm's traffic in $MICROBURST_STORM_WIRE"]
 fn storms_streams_and_captures_read_as_storm_read_them() {
     let (scratch, samples) = (Scratch::new(), samples());
     assert!(samples.iter().any(|sample| sample.extension().unwrap() == "pcapng"));

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use microburst::recording::{Compression, Connection, Message, Writer};
-use microburst_transport::Protocol;
+use microburst::transport::Protocol;
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 

@@ -1,5 +1,7 @@
 //! Microburst against its peers, on the same cores, input, hasher and allocator.
 
+#[cfg(feature = "engine")]
+mod engine;
 mod harness;
 #[cfg(feature = "tcp")]
 mod tcp;
@@ -12,6 +14,8 @@ use harness::{Case, Outcome, Size};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const GROUPS: &[&[Case]] = &[
+    #[cfg(feature = "engine")]
+    engine::CASES,
     #[cfg(feature = "tcp")]
     tcp::CASES,
 ];

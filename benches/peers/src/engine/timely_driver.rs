@@ -1,0 +1,40 @@
+//! Runs timely as its own examples do: a pinned worker per core, fed in rounds.
+
+use timely::ContainerBuilder;
+use timely::dataflow::{InputHandle, ProbeHandle};
+use timely::worker::Worker;
+
+use super::THREADS;
+use crate::harness::pin;
+
+/// A worker may run this many rounds ahead of the slowest, so that neither waits at every round.
+const ROUNDS_AHEAD: usize = 4;
+
+/// Workers in one process, which pass batches to each other without serializing them.
+pub(super) fn on_workers<R: Send + 'static>(
+    work: impl Fn(&mut Worker) -> R + Send + Sync + 'static,
+) -> Vec<R> {
+    let workers = timely::execute(timely::Config::process(THREADS), move |worker| {
+        pin(worker.index());
+        work(worker)
+    });
+    workers.expect("timely starts").join().into_iter().map(|it| it.expect("a worker ends")).collect()
+}
+
+/// Lets `send` feed each of `rounds`, and steps the dataflow to its end.
+pub(super) fn feed<B: ContainerBuilder<Container: Clone>, R>(
+    worker: &mut Worker,
+    mut input: InputHandle<usize, B>,
+    probe: &ProbeHandle<usize>,
+    rounds: impl Iterator<Item = R>,
+    send: impl Fn(&mut InputHandle<usize, B>, R),
+) {
+    for (nth, round) in rounds.enumerate() {
+        send(&mut input, round);
+        input.advance_to(nth + 1);
+        worker.step();
+        worker.step_while(|| probe.less_than(&nth.saturating_sub(ROUNDS_AHEAD)));
+    }
+    drop(input);
+    worker.step_while(|| !probe.done());
+}

@@ -87,7 +87,7 @@ impl Config {
     }
 
     /// A spout task with this many messages in flight gets no call of `next`. From 1 to 8,388,608.
-    /// Default: 8,192.
+    /// The limit shrinks by itself while tuples queue for longer than the message timeout. Default: 8,192.
     pub fn max_pending(self, max_pending: usize) -> Self {
         Self { max_pending, ..self }
     }

@@ -64,7 +64,7 @@ impl Failure {
 
 /// Runs a user's code, and turns its panic into a failure. The component is dropped after a panic, so
 /// nobody sees what it left half done.
-#[inline]
+#[inline(always)]
 pub(crate) fn guard<T>(code: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
     catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| Err(Failure::from_panic(payload)))
 }

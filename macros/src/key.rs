@@ -33,12 +33,12 @@ pub(crate) fn implement(model: &Model, name: &Ident, generics: &Generics) -> Tok
     quote! {
         #[automatically_derived]
         impl #parameters ::microburst::tuple::Key for #name #arguments #bounds {
-            #[inline]
+            #[inline(always)]
             fn hash_key(&self, hasher: &mut ::microburst::tuple::KeyHasher) {
                 match self { #(#arms)* }
             }
 
-            #[inline]
+            #[inline(always)]
             fn hash_field(&self, index: usize, hasher: &mut ::microburst::tuple::KeyHasher) {
                 match index {
                     #(#field_arms)*

@@ -44,7 +44,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
             type Archived = #archived #owned_arguments;
             type Resolver = (#(::microburst::rkyv::Resolver<#view_types>,)*);
 
-            #[inline]
+            #[inline(always)]
             fn resolve(
                 &self,
                 resolvers: Self::Resolver,
@@ -59,7 +59,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
         unsafe impl #parameters ::microburst::AsTuple<#name #owned_arguments>
             for #twin #arguments #bounds
         {
-            #[inline]
+            #[inline(always)]
             fn encode(
                 &self,
                 encoder: &mut ::microburst::tuple::Encoder<'_>,

@@ -6,10 +6,12 @@
 mod anchoring;
 mod mailbox;
 mod pending;
+mod window;
 
 pub(crate) use anchoring::{Anchoring, Lineage};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use pending::Pending;
+pub(crate) use window::Window;
 
 use crate::TaskId;
 use crate::tuple::fold;

@@ -1,5 +1,6 @@
 //! A spout task's table of unfinished trees. It holds no clock: time is passed in.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use super::{Anchor, RootId};
@@ -12,100 +13,106 @@ pub(crate) struct Pending<Id> {
     /// match nothing.
     incarnation: u32,
     slots: Vec<Slot<Id>>,
-    /// A stack, so that the slots in use stay few and warm.
-    free: Vec<u32>,
+    /// The top of a stack of free slots, so that those in use stay few and warm. It is `slots.len()`
+    /// when none is free.
+    first_free: u32,
+    len: usize,
+    /// An ack has come for a tree that was gone.
+    pub(crate) heard_late_ack: bool,
 }
 
 struct Slot<Id> {
-    unacked_edges: u64,
     generation: u32,
+    next_free: u32,
+    tree: Option<Tree<Id>>,
+}
+
+struct Tree<Id> {
+    id: Id,
+    /// The XOR of the edges that have been heard of once.
+    open_edges: NonZeroU64,
     /// The time since the first sweep that saw this tree, or `UNSEEN`. Sweeps do all the timekeeping,
     /// so an emit reads no clock and a tree never expires early.
     age_ms: u32,
-    id: Option<Id>,
 }
 
 const UNSEEN: u32 = u32::MAX;
 
 impl<Id> Pending<Id> {
     pub(crate) fn new(spout: TaskId, incarnation: u64) -> Self {
-        Self { spout, incarnation: incarnation as u32, slots: Vec::new(), free: Vec::new() }
+        Self { spout, incarnation: incarnation as u32, slots: Vec::new(), first_free: 0, len: 0, heard_late_ack: false }
     }
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.slots.len() - self.free.len()
+        self.len
     }
 
     /// A fresh id for the next [`insert`](Self::insert), or `None` if every slot is taken. It may be
     /// abandoned: signals for it are then ignored.
     #[inline]
     pub(crate) fn next_root(&mut self) -> Option<RootId> {
-        let index = match self.free.last() {
-            Some(&index) => index,
+        let (spout, index) = (self.spout, self.first_free);
+        let slot = match self.slots.get_mut(index as usize) {
+            Some(slot) => slot,
             None => self.grow()?,
         };
-        let slot = &mut self.slots[index as usize];
         slot.generation = slot.generation.wrapping_add(1) & RootId::FIELD;
-        Some(RootId::new(self.spout, index, slot.generation))
+        Some(RootId::new(spout, index, slot.generation))
     }
 
     #[cold]
-    fn grow(&mut self) -> Option<u32> {
-        let index = (self.slots.len() < RootId::SLOTS).then_some(self.slots.len() as u32)?;
-        let generation = self.incarnation;
-        self.slots.push(Slot { unacked_edges: 0, generation, age_ms: UNSEEN, id: None });
-        self.free.reserve(self.slots.len());
-        self.free.push(index);
-        Some(index)
+    fn grow(&mut self) -> Option<&mut Slot<Id>> {
+        let next_free = (self.slots.len() < RootId::SLOTS).then_some(self.first_free + 1)?;
+        self.slots.push(Slot { generation: self.incarnation, next_free, tree: None });
+        self.slots.last_mut()
     }
 
     /// Starts tracking the latest [`next_root`](Self::next_root), whose tuples' edges XOR to `edges`.
     #[inline]
-    pub(crate) fn insert(&mut self, root: RootId, edges: u64, id: Id) {
-        let taken = self.free.pop();
-        debug_assert_eq!(taken, Some(root.slot()));
-        let slot = &mut self.slots[root.slot() as usize];
-        (slot.unacked_edges, slot.age_ms, slot.id) = (edges, UNSEEN, Some(id));
+    pub(crate) fn insert(&mut self, edges: NonZeroU64, id: Id) {
+        let slot = &mut self.slots[self.first_free as usize];
+        slot.tree = Some(Tree { id, open_edges: edges, age_ms: UNSEEN });
+        self.first_free = slot.next_free;
+        self.len += 1;
     }
 
     /// Applies an ack, and gives the message id if that completes its tree.
     #[inline]
     pub(crate) fn ack(&mut self, ack: Anchor) -> Option<Id> {
-        let slot = self.current(ack.root)?;
-        slot.unacked_edges ^= ack.edge;
-        if slot.unacked_edges == 0 { self.remove(ack.root.slot()) } else { None }
+        let Some(tree) = self.tree(ack.root) else {
+            self.heard_late_ack = true;
+            return None;
+        };
+        let Some(open_edges) = NonZeroU64::new(tree.open_edges.get() ^ ack.edge) else {
+            return self.remove(ack.root.slot());
+        };
+        tree.open_edges = open_edges;
+        None
     }
 
     pub(crate) fn fail(&mut self, root: RootId) -> Option<Id> {
-        self.current(root)?;
+        self.tree(root)?;
         self.remove(root.slot())
     }
 
     pub(crate) fn reset_timeout(&mut self, root: RootId) {
-        if let Some(slot) = self.current(root) {
-            slot.age_ms = UNSEEN;
+        if let Some(tree) = self.tree(root) {
+            tree.age_ms = UNSEEN;
         }
     }
 
     /// Ages every tree by the time since the last sweep, and expires those that reach `timeout`.
-    pub(crate) fn sweep(
-        &mut self,
-        elapsed: Duration,
-        timeout: Duration,
-        mut expired: impl FnMut(Id),
-    ) {
+    pub(crate) fn sweep(&mut self, elapsed: Duration, timeout: Duration, mut expired: impl FnMut(Id)) {
         let elapsed_ms = u32::try_from(elapsed.as_millis()).unwrap_or(UNSEEN);
         for index in 0..self.slots.len() {
-            let age_ms = &mut self.slots[index].age_ms;
+            let Some(Tree { age_ms, .. }) = &mut self.slots[index].tree else { continue };
             *age_ms = match *age_ms {
                 UNSEEN => 0,
                 seen => seen.saturating_add(elapsed_ms).min(UNSEEN - 1),
             };
-            if Duration::from_millis((*age_ms).into()) >= timeout
-                && let Some(id) = self.remove(index as u32)
-            {
-                expired(id);
+            if Duration::from_millis((*age_ms).into()) >= timeout {
+                self.remove(index as u32).into_iter().for_each(&mut expired);
             }
         }
     }
@@ -116,16 +123,18 @@ impl<Id> Pending<Id> {
     }
 
     #[inline]
-    fn current(&mut self, root: RootId) -> Option<&mut Slot<Id>> {
+    fn tree(&mut self, root: RootId) -> Option<&mut Tree<Id>> {
         let slot = self.slots.get_mut(root.slot() as usize)?;
-        (slot.generation == root.generation()).then_some(slot)
+        slot.tree.as_mut().filter(|_| slot.generation == root.generation())
     }
 
     #[inline]
     fn remove(&mut self, index: u32) -> Option<Id> {
-        let id = self.slots[index as usize].id.take()?;
-        self.free.push(index);
-        Some(id)
+        let slot = &mut self.slots[index as usize];
+        let tree = slot.tree.take()?;
+        slot.next_free = std::mem::replace(&mut self.first_free, index);
+        self.len -= 1;
+        Some(tree.id)
     }
 }
 
@@ -137,7 +146,7 @@ mod tests {
 
     fn track(table: &mut Pending<u32>, edge: u64, id: u32) -> Anchor {
         let root = table.next_root().unwrap();
-        table.insert(root, edge, id);
+        table.insert(edge.try_into().unwrap(), id);
         Anchor { root, edge }
     }
 

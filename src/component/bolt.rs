@@ -92,7 +92,7 @@ impl<F, T: Tuple, U: Tuple> BasicBolt<T> for FnBolt<F, T, U>
 where
     F: FnMut(Input<T>, &mut Emitter<U>) -> Result<(), Failure> + 'static,
 {
-    #[inline]
+    #[inline(always)]
     fn execute(&mut self, input: Input<T>, out: &mut Emitter<U>) -> Result<(), Failure> {
         (self.closure)(input, out)
     }

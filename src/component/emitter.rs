@@ -34,7 +34,7 @@ impl<'a, T: Tuple> Emitter<'a, T> {
     }
 
     /// Sends a tuple to each subscriber, by its grouping. On an error, nothing was sent.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&mut self, value: impl AsTuple<T>) -> Result<(), EmitError> {
         self.collector.emit(self.outbox, self.outlet, self.anchoring, value)
     }

@@ -1,6 +1,7 @@
 //! How a spout starts tuple trees.
 
 use std::cell::Cell;
+use std::num::NonZeroU64;
 use std::ops::{Deref, DerefMut};
 
 use super::{EmitError, Emitter, TaskId};
@@ -38,7 +39,7 @@ impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
     }
 
     /// Emits a message of one tuple. `id` comes back in `ack` or `fail`, unless this is an error.
-    #[inline]
+    #[inline(always)]
     pub fn emit_tracked(&mut self, value: impl AsTuple<T>, id: Id) -> Result<(), EmitError> {
         let mut root = self.root();
         root.emit(value)?;
@@ -47,7 +48,7 @@ impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
     }
 
     /// Starts a message of any number of tuples, on any streams, which get one verdict together.
-    #[inline]
+    #[inline(always)]
     pub fn root(&mut self) -> Root<'_, T, Id> {
         let Self { emitter, roots } = self;
         let id = if roots.tracking { roots.pending.next_root() } else { None };
@@ -83,7 +84,7 @@ pub struct Root<'a, T, Id> {
 
 impl<T: Tuple, Id> Root<'_, T, Id> {
     /// As [`Emitter::emit`], on the default stream.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&mut self, value: impl AsTuple<T>) -> Result<(), EmitError> {
         self.emitter().emit(value)
     }
@@ -107,12 +108,12 @@ impl<T: Tuple, Id> Root<'_, T, Id> {
     }
 
     /// Completes the message. `id` comes back in `ack` or `fail`; in `ack` if no task got a tuple.
-    #[inline]
+    #[inline(always)]
     pub fn commit(self, id: Id) {
-        match (self.id, self.edges.get()) {
+        match (self.id, NonZeroU64::new(self.edges.get())) {
             (None, _) if self.roots.tracking => self.roots.refused.push(id),
-            (None, _) | (_, 0) => self.roots.complete.push(id),
-            (Some(root), edges) => self.roots.pending.insert(root, edges, id),
+            (None, _) | (_, None) => self.roots.complete.push(id),
+            (Some(_), Some(edges)) => self.roots.pending.insert(edges, id),
         }
     }
 }

@@ -138,7 +138,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The record at `cursor`, which moves past it. `None` if the frame is too short for it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_record(&self, layout: Layout, cursor: &mut Cursor) -> Option<Record<'a>> {
         let anchors_end = cursor.at + self.run.anchors() * ANCHOR;
         let start = layout.archive_start(cursor.at, self.run.anchors());
@@ -224,7 +224,7 @@ impl Layout {
     }
 
     /// Fills the bytes between a record's start and its archive's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write_prefix(self, prefix: &mut [u8], anchors: &[AnchorBytes], len: usize) {
         let (head, rest) = prefix.split_at_mut(anchors.len() * ANCHOR);
         head.copy_from_slice(anchors.as_flattened());

@@ -13,6 +13,9 @@ use crate::lock;
 /// A consumer frees room a frame at a time, so frames stay well below a ring's size.
 const MAX_FRAME_BYTES: usize = 16 << 10;
 
+/// Far enough ahead to cover a transfer between distant cores at full speed.
+const PREFETCH_BYTES: usize = 1024;
+
 /// Holds the one oversized frame that a link may have under way.
 pub(super) type Beside = Arc<Mutex<Option<AlignedVec>>>;
 
@@ -33,7 +36,7 @@ impl Link {
     }
 
     /// The fast path: adds a record to the open frame, if that is of `run` and `encode` finds room.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_in_place(
         &mut self,
         run: Run,
@@ -44,6 +47,7 @@ impl Link {
         if self.run != run {
             return None;
         }
+        self.ring.prefetch(self.len + PREFETCH_BYTES);
         let (at, start) = (self.len, layout.archive_start(self.len, anchors.len()));
         let (before, space) = self.ring.reserved().split_at_mut_checked(start)?;
         let len = encode(space)?;

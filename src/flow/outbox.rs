@@ -12,6 +12,14 @@ use crate::ack::AnchorBytes;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LinkId(u32);
 
+impl LinkId {
+    /// Links are made in the order of their tasks, so a component's are consecutive.
+    #[inline]
+    pub(crate) fn plus(self, offset: usize) -> Self {
+        Self(self.0 + offset as u32)
+    }
+}
+
 pub(crate) struct Outbox {
     bell: Arc<Bell>,
     links: Vec<Entry>,
@@ -87,7 +95,7 @@ impl Outbox {
     }
 
     /// See [`Link::write_in_place`]. A link with an open frame is dirty already.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write_in_place(
         &mut self,
         id: LinkId,

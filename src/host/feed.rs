@@ -95,7 +95,9 @@ impl<T> Feed<T> {
 
     /// After a run that was cut short, takes back every tuple that was sent and not acked.
     pub fn take_unprocessed(&self) -> Vec<T> {
-        std::mem::take(&mut lock(&self.unprocessed))
+        let mut tuples = std::mem::take(&mut *lock(&self.unprocessed));
+        tuples.extend(self.end.0.take_if_closed());
+        tuples
     }
 }
 
@@ -129,11 +131,7 @@ impl<T: Tuple> Component for FeedSpout<T> {
 
     fn close(&mut self, _: &TaskContext) -> Result<(), Failure> {
         self.end.0.close();
-        let mut unprocessed = lock(&self.unprocessed);
-        unprocessed.extend(self.retries.drain(..).map(|(tuple, _)| tuple));
-        while let Poll::Ready(Some(tuple)) = self.end.0.poll_pop(None) {
-            unprocessed.push(tuple);
-        }
+        lock(&self.unprocessed).extend(self.retries.drain(..).map(|(tuple, _)| tuple));
         Ok(())
     }
 }

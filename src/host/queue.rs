@@ -72,6 +72,11 @@ impl<T> Queue<T> {
         pushers.drain(..).chain(poppers.drain(..)).for_each(Waker::wake);
     }
 
+    pub(super) fn take_if_closed(&self) -> VecDeque<T> {
+        let mut state = lock(&self.state);
+        if state.closed { std::mem::take(&mut state.items) } else { VecDeque::new() }
+    }
+
     pub(super) fn len(&self) -> usize {
         lock(&self.state).items.len()
     }

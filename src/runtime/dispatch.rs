@@ -32,7 +32,7 @@ mod kind {
 }
 
 impl<T: Tuple, B: BasicBolt<T>> Accepts<T, kind::Basic> for B {
-    #[inline]
+    #[inline(always)]
     fn accept(
         &mut self,
         input: Input<T>,
@@ -46,7 +46,7 @@ impl<T: Tuple, B: BasicBolt<T>> Accepts<T, kind::Basic> for B {
 }
 
 impl<T: Tuple, B: Bolt<T>> Accepts<T, kind::Full> for B {
-    #[inline]
+    #[inline(always)]
     fn accept(
         &mut self,
         input: Input<T>,

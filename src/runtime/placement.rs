@@ -75,11 +75,10 @@ impl Placement {
     }
 }
 
-/// Deals tasks to `count` places in turn, except where the user has named a component's places.
+/// Deals each task to the place that has the least so far, except where the user has named a component's places.
 struct Dealer<'a> {
     overrides: &'a BTreeMap<String, Vec<usize>>,
-    count: usize,
-    dealt: usize,
+    loads: Vec<usize>,
 }
 
 impl<'a> Dealer<'a> {
@@ -98,14 +97,15 @@ impl<'a> Dealer<'a> {
             };
             return Err(StartError::Component { component: component.clone(), cause });
         }
-        Ok(Self { overrides, count, dealt: 0 })
+        Ok(Self { overrides, loads: vec![0; count] })
     }
 
     fn deal(&mut self, component: &ComponentInfo, nth: usize, default: Option<usize>) -> usize {
         let chosen = self.overrides.get(&component.id).map(|places| places[nth % places.len()]);
-        chosen.or(default).unwrap_or_else(|| {
-            self.dealt += 1;
-            (self.dealt - 1) % self.count
-        })
+        let lightest = (0..self.loads.len()).min_by_key(|&place| self.loads[place]);
+        let place = chosen.or(default).or(lightest).unwrap_or_default();
+        // A spout task also does the acking for all its trees.
+        self.loads[place] += if component.is_spout { 2 } else { 1 };
+        place
     }
 }

@@ -1,13 +1,29 @@
 //! Groupings at work: which links a tuple goes to.
 
-use std::sync::Arc;
-
-use super::RunState;
 use crate::ack::Random;
 use crate::flow::{Layout, LinkId, Outbox, Run};
 use crate::topology::{Chooser, Grouping, Subscription};
 use crate::tuple::{Key, KeyHasher};
 use crate::{TaskContext, TaskId};
+
+/// The streams of one task. The default one lies inline, a load closer to every `emit`.
+pub(super) struct Outlets {
+    default: Outlet,
+    named: Vec<Outlet>,
+}
+
+impl Outlets {
+    pub(super) fn new(context: &TaskContext, outbox: &Outbox) -> Self {
+        let streams = context.component().streams.clone();
+        let outlet = |stream| Outlet::new(stream, context, outbox);
+        Self { default: outlet(streams.start), named: streams.skip(1).map(outlet).collect() }
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&mut self, index: usize) -> &mut Outlet {
+        if index == 0 { &mut self.default } else { &mut self.named[index - 1] }
+    }
+}
 
 /// One stream of one task.
 pub(super) struct Outlet {
@@ -19,6 +35,7 @@ pub(super) struct Outlet {
     pub(super) routes: Routes,
 }
 
+#[repr(u8)]
 pub(super) enum Routes {
     /// The common case, in which a tuple is written straight to its ring.
     Sole(Picker),
@@ -29,27 +46,31 @@ pub(super) enum Routes {
 
 pub(super) enum Route {
     One(Picker),
-    All(Box<[LinkId]>),
+    All { first: LinkId, count: usize },
     Custom(Chooser, Vec<TaskId>),
 }
 
 /// A grouping that sends each tuple to one task.
 pub(super) struct Picker {
     rule: Rule,
-    links: Box<[LinkId]>,
+    /// The link to the subscriber's first task. A table would put one more load before every write.
+    first: LinkId,
+    count: usize,
 }
 
+#[repr(u8)]
 enum Rule {
     First,
     InTurn { next: usize },
     Field(usize),
     Fields(Box<[usize]>),
+    InTurnAmong { next: usize, tasks: Box<[usize]> },
     Random(Random),
     LessUsedOfTwo { key: Box<[usize]>, sent: Box<[u64]> },
 }
 
 impl Outlet {
-    pub(super) fn new(stream: usize, context: &TaskContext, outbox: &Outbox) -> Self {
+    fn new(stream: usize, context: &TaskContext, outbox: &Outbox) -> Self {
         let graph = &context.run.graph;
         let info = &graph.streams[stream];
         let (mut routes, mut direct) = (Vec::new(), Vec::new());
@@ -85,52 +106,47 @@ impl Route {
         outbox: &Outbox,
     ) -> Option<Self> {
         let Subscription { grouping, key, .. } = subscription;
-        let tasks = candidates(grouping, tasks, &context.run);
-        let link = |&task| outbox.link_to(task).expect("every subscriber is wired");
-        let links: Box<[LinkId]> = tasks.iter().map(link).collect();
+        let (first, count) = (outbox.link_to(tasks[0]).expect("every subscriber is wired"), tasks.len());
+        let local: Box<[usize]> = (0..count).filter(|&nth| context.run.is_local(tasks[nth])).collect();
+        // Senders start at different tasks, so that short streams spread too.
+        let next = context.task_index();
         let rule = match (grouping, key.as_slice()) {
             (Grouping::Direct, _) => return None,
-            (Grouping::Custom(make), _) => return Some(Self::Custom(make(), tasks)),
-            _ if links.len() == 1 => Rule::First,
-            (Grouping::All, _) => return Some(Self::All(links)),
+            (Grouping::Custom(make), _) => return Some(Self::Custom(make(), tasks.into())),
+            _ if count == 1 => Rule::First,
+            (Grouping::All, _) => return Some(Self::All { first, count }),
             (Grouping::Global, _) | (Grouping::Fields(_), []) => Rule::First,
-            // Senders start at different tasks, so that short streams spread too.
-            (Grouping::Shuffle | Grouping::LocalOrShuffle, _) => {
-                Rule::InTurn { next: context.task_index() % links.len() }
+            (Grouping::LocalOrShuffle, _) if (1..count).contains(&local.len()) => {
+                Rule::InTurnAmong { next: next % local.len(), tasks: local }
             }
+            (Grouping::Shuffle | Grouping::LocalOrShuffle, _) => Rule::InTurn { next: next % count },
             (Grouping::None, _) => Rule::Random(Random::new(context.run.next_seed())),
             (Grouping::Fields(_), &[field]) => Rule::Field(field),
             (Grouping::Fields(_), key) => Rule::Fields(key.into()),
             (Grouping::PartialKey(_), key) => {
-                Rule::LessUsedOfTwo { key: key.into(), sent: vec![0; links.len()].into() }
+                Rule::LessUsedOfTwo { key: key.into(), sent: vec![0; count].into() }
             }
         };
-        Some(Self::One(Picker { rule, links }))
-    }
-}
-
-fn candidates(grouping: &Grouping, tasks: &[TaskId], run: &Arc<RunState>) -> Vec<TaskId> {
-    let local: Vec<TaskId> = tasks.iter().copied().filter(|&task| run.is_local(task)).collect();
-    match grouping {
-        Grouping::LocalOrShuffle if !local.is_empty() => local,
-        _ => tasks.to_vec(),
+        Some(Self::One(Picker { rule, first, count }))
     }
 }
 
 impl Picker {
-    #[inline]
+    #[inline(always)]
     pub(super) fn pick(&mut self, tuple: &impl Key) -> LinkId {
-        let count = self.links.len();
-        let index = match &mut self.rule {
+        let nth = match &mut self.rule {
             Rule::First => 0,
-            Rule::InTurn { next } => {
-                std::mem::replace(next, if *next + 1 == count { 0 } else { *next + 1 })
-            }
-            Rule::Field(field) => scale(hash(tuple, &[*field]), count),
-            rule => rule.pick_rarely(tuple, count),
+            Rule::InTurn { next } => take_turn(next, self.count),
+            Rule::Field(field) => scale(hash(tuple, &[*field]), self.count),
+            rule => rule.pick_rarely(tuple, self.count),
         };
-        self.links[index]
+        self.first.plus(nth)
     }
+}
+
+#[inline]
+fn take_turn(next: &mut usize, count: usize) -> usize {
+    std::mem::replace(next, if *next + 1 == count { 0 } else { *next + 1 })
 }
 
 impl Rule {
@@ -139,6 +155,7 @@ impl Rule {
     fn pick_rarely(&mut self, tuple: &impl Key, count: usize) -> usize {
         match self {
             Self::Fields(key) => scale(hash(tuple, key), count),
+            Self::InTurnAmong { next, tasks } => tasks[take_turn(next, tasks.len())],
             Self::Random(random) => scale(random.next(), count),
             Self::LessUsedOfTwo { key, sent } => {
                 let hash = hash(tuple, key);
@@ -153,7 +170,7 @@ impl Rule {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn hash(tuple: &impl Key, fields: &[usize]) -> u64 {
     let mut hasher = KeyHasher::default();
     fields.iter().for_each(|&field| tuple.hash_field(field, &mut hasher));

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::role::{AnyComponent, Role, Turn};
 use super::{Collector, Mode};
-use crate::ack::{Anchor, Pending};
+use crate::ack::{Anchor, Pending, Window};
 use crate::component::Roots;
 use crate::flow::{Frame, Inlet, Kind, Taken};
 use crate::{Counts, Drain, FailReason, Failure, Next, Spout, SpoutEmitter, TaskContext};
@@ -15,7 +15,7 @@ const SWEEPS_PER_TIMEOUT: u32 = 16;
 pub(crate) struct SpoutRole<S: Spout> {
     spout: S,
     roots: Roots<S::Id>,
-    max_pending: usize,
+    window: Window,
     timeout: Option<Duration>,
     /// `None` while nothing is pending, so that an idle spout has no timer.
     sweep: Option<Sweep>,
@@ -48,7 +48,7 @@ impl<S: Spout> SpoutRole<S> {
                 complete: Vec::new(),
                 refused: Vec::new(),
             },
-            max_pending: config.max_pending,
+            window: Window::new(config.max_pending),
             timeout: config.message_timeout,
             sweep: None,
             mode: Mode::Inactive,
@@ -64,10 +64,13 @@ impl<S: Spout> SpoutRole<S> {
         let signals = frame.signals().iter().map(Anchor::from_bytes);
         match frame.run.kind() {
             Some(Kind::Acks) => {
+                let mut completed = 0;
                 for id in signals.filter_map(|ack| pending.ack(ack)) {
-                    counts.acked += 1;
+                    completed += 1;
                     self.spout.ack(id);
                 }
+                counts.acked += completed;
+                self.window.on_completed(completed);
             }
             Some(Kind::Fails) => {
                 for id in signals.filter_map(|signal| pending.fail(signal.root)) {
@@ -95,9 +98,13 @@ impl<S: Spout> SpoutRole<S> {
         };
         self.roots.pending.sweep(now - since, timeout, |id| {
             counts.timed_out += 1;
+            self.window.on_expired();
             self.spout.fail(id, FailReason::TimedOut);
             self.answer = Next::Emitted;
         });
+        if std::mem::take(&mut self.roots.pending.heard_late_ack) {
+            self.window.on_late_acks();
+        }
         self.schedule_sweep(now);
         turn.worked = true;
     }
@@ -126,7 +133,7 @@ impl<S: Spout> SpoutRole<S> {
     fn ask_for_tuples(&mut self, turn: &mut Turn) -> Result<(), Failure> {
         let (collector, outbox) = (&mut *turn.collector, &mut *turn.outbox);
         let mut budget = turn.budget;
-        while budget > 0 && !collector.halted && self.roots.pending.len() < self.max_pending {
+        while budget > 0 && !collector.halted && self.roots.pending.len() < self.window.size() {
             budget -= 1;
             let answer =
                 self.spout.next(&mut SpoutEmitter::new(collector, outbox, &mut self.roots));
@@ -147,7 +154,7 @@ impl<S: Spout> SpoutRole<S> {
     }
 
     /// Gives the verdicts that need no tree, and says whether there were any.
-    #[inline]
+    #[inline(always)]
     fn settle_at_once(&mut self, counts: &mut Counts) -> bool {
         let Roots { complete, refused, .. } = &mut self.roots;
         if complete.is_empty() && refused.is_empty() {

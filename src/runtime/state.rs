@@ -120,7 +120,7 @@ impl RunState {
     pub(crate) fn report(&self, problem: Problem) {
         tracing::error!(topology = self.graph.name, %problem);
         let problems = &mut lock(&self.ledger).problems;
-        if !problems.contains(&problem) {
+        if matches!(problem, Problem::LostInTransit { .. }) || !problems.contains(&problem) {
             problems.push(problem);
         }
     }

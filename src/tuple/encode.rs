@@ -42,7 +42,7 @@ impl EncodeError {
 impl Encoder<'_> {
     /// Writes the root of an archive, after its out-of-line parts.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub fn write_root<V: Archive>(
         &mut self,
         value: &V,
@@ -66,7 +66,7 @@ impl Positional for Encoder<'_> {
 }
 
 impl Writer for Encoder<'_> {
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
         let end = self.len + bytes.len();
         self.space.get_mut(self.len..end).ok_or(EncodeError::NO_ROOM)?.copy_from_slice(bytes);
@@ -103,7 +103,7 @@ impl Staging {
     const KEPT_BYTES: usize = 2 << 20;
 
     /// Encodes `value` at the start of `space`, and returns its length if it fits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode_into<T: Tuple>(
         &mut self,
         value: &impl AsTuple<T>,
@@ -149,7 +149,7 @@ impl Staging {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn encode<T: Tuple>(
     value: &impl AsTuple<T>,
     space: &mut [u8],

@@ -38,7 +38,7 @@ impl KeyHasher {
     }
 
     /// Mixes in a byte string and its length.
-    #[inline]
+    #[inline(always)]
     pub fn write_bytes(&mut self, bytes: &[u8]) {
         let len = bytes.len();
         let at = |i: usize| u64::from(u32::from_le_bytes(std::array::from_fn(|j| bytes[i + j])));

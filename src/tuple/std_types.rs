@@ -20,7 +20,7 @@ type Resolved<T> = Result<<T as Archive>::Resolver, EncodeError>;
 macro_rules! keys {
     ($([$($generics:tt)*] $ty:ty: |$value:pat_param, $hasher:pat_param| $body:expr;)*) => {$(
         impl<$($generics)*> Key for $ty {
-            #[inline]
+            #[inline(always)]
             fn hash_key(&self, $hasher: &mut KeyHasher) {
                 let $value = self;
                 $body
@@ -72,7 +72,7 @@ archived_number_keys!(ArchivedU16, ArchivedU32, ArchivedU64, ArchivedU128);
 macro_rules! pair_keys {
     ($($ty:ty),*) => {$(
         impl<A: Key, B: Key> Key for $ty {
-            #[inline]
+            #[inline(always)]
             fn hash_key(&self, hasher: &mut KeyHasher) {
                 self.0.hash_key(hasher);
                 self.1.hash_key(hasher);
@@ -102,12 +102,12 @@ macro_rules! primitive_tuples {
                 Shape::Primitive(Primitive::$primitive)
             }
 
-            #[inline]
+            #[inline(always)]
             fn serialize_ref(_: Self, _: &mut Encoder<'_>) -> Resolved<Self> {
                 Ok(())
             }
 
-            #[inline]
+            #[inline(always)]
             fn resolve_ref(value: Self, (): (), out: Place<Archived<Self>>) {
                 value.resolve((), out);
             }
@@ -127,12 +127,12 @@ unsafe impl Tuple for String {
         Shape::Primitive(Primitive::String)
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_ref(text: &str, encoder: &mut Encoder<'_>) -> Resolved<Self> {
         ArchivedString::serialize_from_str(text, encoder)
     }
 
-    #[inline]
+    #[inline(always)]
     fn resolve_ref(text: &str, resolver: Self::Resolver, out: Place<ArchivedString>) {
         ArchivedString::resolve_from_str(text, resolver, out);
     }
@@ -146,12 +146,12 @@ unsafe impl<T: Tuple> Tuple for Vec<T> {
         Shape::List(T::shape(nesting).into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_ref(items: &[T], encoder: &mut Encoder<'_>) -> Resolved<Self> {
         ArchivedVec::serialize_from_slice(items, encoder)
     }
 
-    #[inline]
+    #[inline(always)]
     fn resolve_ref(items: &[T], resolver: Self::Resolver, out: Place<Archived<Self>>) {
         ArchivedVec::resolve_from_slice(items, resolver, out);
     }
@@ -165,12 +165,12 @@ unsafe impl<T: Tuple> Tuple for Option<T> {
         Shape::Option(T::shape(nesting).into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_ref(maybe: Self::Ref<'_>, encoder: &mut Encoder<'_>) -> Resolved<Self> {
         maybe.map(Borrowed::<T>).serialize(encoder)
     }
 
-    #[inline]
+    #[inline(always)]
     fn resolve_ref(maybe: Self::Ref<'_>, resolver: Self::Resolver, out: Place<Archived<Self>>) {
         maybe.map(Borrowed::<T>).resolve(resolver, out);
     }

@@ -114,7 +114,7 @@ pub unsafe trait AsTuple<T: Tuple>: Key {
 
 // SAFETY: it serializes a `T`.
 unsafe impl<T: Tuple> AsTuple<T> for T {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
         let resolver = self.serialize(encoder)?;
         encoder.write_root(self, resolver)
@@ -128,7 +128,7 @@ unsafe impl<T: Tuple> AsTuple<T> for T {
 
 // SAFETY: it serializes a `T`.
 unsafe impl<T: Tuple> AsTuple<T> for &T {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
         <T as AsTuple<T>>::encode(self, encoder)
     }
@@ -141,7 +141,7 @@ unsafe impl<T: Tuple> AsTuple<T> for &T {
 
 // SAFETY: it serializes the `Ref` of a `String`.
 unsafe impl AsTuple<String> for &str {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
         Borrowed::<String>(self).encode(encoder)
     }
@@ -149,7 +149,7 @@ unsafe impl AsTuple<String> for &str {
 
 // SAFETY: it serializes the `Ref` of a `Vec<T>`.
 unsafe impl<T: Tuple> AsTuple<Vec<T>> for &[T] {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
         Borrowed::<Vec<T>>(self).encode(encoder)
     }
@@ -159,7 +159,7 @@ unsafe impl<T: Tuple> AsTuple<Vec<T>> for &[T] {
 pub struct Borrowed<'a, T: Tuple>(pub T::Ref<'a>);
 
 impl<T: Tuple> Borrowed<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
         let resolver = self.serialize(encoder)?;
         encoder.write_root(self, resolver)
@@ -170,14 +170,14 @@ impl<T: Tuple> Archive for Borrowed<'_, T> {
     type Archived = T::Archived;
     type Resolver = T::Resolver;
 
-    #[inline]
+    #[inline(always)]
     fn resolve(&self, resolver: T::Resolver, out: Place<T::Archived>) {
         T::resolve_ref(self.0, resolver, out);
     }
 }
 
 impl<T: Tuple> Serialize<Encoder<'_>> for Borrowed<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn serialize(&self, encoder: &mut Encoder<'_>) -> Result<T::Resolver, EncodeError> {
         T::serialize_ref(self.0, encoder)
     }

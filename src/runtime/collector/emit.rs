@@ -8,7 +8,7 @@ use crate::{AsTuple, EmitError, TaskContext, TaskId, Tuple};
 
 impl Collector {
     /// The path of nearly every tuple: pick a link, and serialize into its open frame.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn emit<T: Tuple>(
         &mut self,
         outbox: &mut Outbox,
@@ -16,7 +16,7 @@ impl Collector {
         anchoring: Anchoring,
         value: impl AsTuple<T>,
     ) -> Result<(), EmitError> {
-        let Outlet { run, arity, routes, .. } = &mut self.outlets[outlet];
+        let Outlet { run, arity, routes, .. } = self.outlets.get(outlet);
         check_arity(*arity, value.arity())?;
         let Routes::Sole(picker) = routes else {
             return self.emit_staged(outbox, outlet, anchoring, None, &value);
@@ -56,7 +56,7 @@ impl Collector {
         task: TaskId,
         value: &impl AsTuple<T>,
     ) -> Result<(), EmitError> {
-        let Outlet { arity, routes, stream, .. } = &self.outlets[outlet];
+        let Outlet { arity, routes, stream, .. } = self.outlets.get(outlet);
         check_arity(*arity, value.arity())?;
         let subscribers = if let Routes::Direct(tasks) = routes { &tasks[..] } else { &[] };
         let link = link_to_subscriber(outbox, task, subscribers)
@@ -66,6 +66,7 @@ impl Collector {
 
     /// Serializes once, aside, and copies to `link` or to wherever the routes say. Everything that can
     /// fail comes before the first copy.
+    #[cold]
     #[inline(never)]
     fn emit_staged<T: Tuple>(
         &mut self,
@@ -75,7 +76,7 @@ impl Collector {
         link: Option<LinkId>,
         value: &impl AsTuple<T>,
     ) -> Result<(), EmitError> {
-        let Outlet { stream, run, layout, routes, .. } = &mut self.outlets[outlet];
+        let Outlet { stream, run, layout, routes, .. } = self.outlets.get(outlet);
         let limit = self.max_tuple_bytes;
         let archive =
             self.staging.encode(value, limit).map_err(|error| match error.is_too_large() {
@@ -95,7 +96,7 @@ impl Collector {
                 for route in routes {
                     match route {
                         Route::One(picker) => self.targets.push(picker.pick(value)),
-                        Route::All(links) => self.targets.extend_from_slice(links),
+                        Route::All { first, count } => self.targets.extend((0..*count).map(|nth| first.plus(nth))),
                         Route::Custom(choose, tasks) => {
                             self.chosen.clear();
                             choose(archive, tasks, &mut self.chosen).map_err(|invalid| {

@@ -6,7 +6,7 @@ mod settle;
 use std::any::TypeId;
 use std::time::Instant;
 
-use super::route::Outlet;
+use super::route::Outlets;
 use crate::ack::{Anchor, AnchorBytes, Random, Signal};
 use crate::flow::{LinkId, Outbox, Run};
 use crate::tuple::Staging;
@@ -25,7 +25,7 @@ pub(crate) struct Collector {
     paused: bool,
     /// The links whose spills this task has added to, and waits for.
     blocked_on: Vec<LinkId>,
-    outlets: Vec<Outlet>,
+    outlets: Outlets,
     max_tuple_bytes: usize,
     random: Random,
     /// Acks for one tree tend to come in a row, and leave as one.
@@ -42,7 +42,6 @@ pub(crate) struct Collector {
 
 impl Collector {
     pub(super) fn new(context: TaskContext, outbox: &Outbox) -> Self {
-        let streams = context.component().streams.clone();
         Self {
             now: context.now(),
             counts: Counts::default(),
@@ -51,7 +50,7 @@ impl Collector {
             halted: false,
             paused: false,
             blocked_on: Vec::new(),
-            outlets: streams.map(|stream| Outlet::new(stream, &context, outbox)).collect(),
+            outlets: Outlets::new(&context, outbox),
             max_tuple_bytes: context.run.config.max_tuple_bytes,
             random: Random::new(context.run.next_seed()),
             folded_ack: Anchor::NONE,

@@ -6,7 +6,7 @@ use crate::ack::{Anchor, AnchorBytes, Anchoring, Mailbox, Signal};
 use crate::flow::{Frame, Layout, LinkId, Outbox, Record, Run};
 
 impl Collector {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ack(&mut self, outbox: &mut Outbox, ack: Anchor) {
         if ack.root == self.folded_ack.root {
             self.folded_ack.edge ^= ack.edge;
@@ -18,7 +18,7 @@ impl Collector {
 
     /// A root whose spout is not upstream of this executor came from a confused or hostile peer, and is
     /// left to time out.
-    #[inline]
+    #[inline(always)]
     fn signal(&mut self, outbox: &mut Outbox, signal: Signal, anchor: Anchor) {
         let Some(link) = outbox.link_to(anchor.root.spout()) else { return };
         let (run, anchors) = (Run::signals(signal), [anchor.to_bytes()]);
@@ -27,7 +27,7 @@ impl Collector {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn signal_in_new_frame(&mut self, outbox: &mut Outbox, link: LinkId, run: Run, anchor: Anchor) {
         let record = Record { anchors: &[anchor.to_bytes()], archive: &[] };
         outbox.push_record(link, run, Layout::SIGNAL, record);
@@ -41,7 +41,7 @@ impl Collector {
     }
 
     /// Books a tuple that `execute` did not ack: its receipt was `detached`, or it failed.
-    #[inline(never)]
+    #[cold]
     pub(crate) fn fail_or_hold(
         &mut self,
         outbox: &mut Outbox,

@@ -69,6 +69,15 @@ impl Producer {
         unsafe { self.storage.write(self.reserved_at, self.reserved_len) }
     }
 
+    /// Hints that writing will soon reach `offset` bytes from the reservation's start.
+    ///
+    /// A line that the consumer read a lap ago must be taken back from its cache, and stores queue up
+    /// behind that. A writer that hints well ahead has many lines on their way at once.
+    #[inline]
+    pub fn prefetch(&self, offset: usize) {
+        self.storage.prefetch_for_write(self.reserved_at.wrapping_add(offset));
+    }
+
     /// Shortens the open reservation to at most `len` bytes.
     #[inline]
     pub fn truncate(&mut self, len: usize) {

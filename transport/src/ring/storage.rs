@@ -52,6 +52,19 @@ impl Storage {
         unsafe { std::slice::from_raw_parts_mut(self.base().add(at), len) }
     }
 
+    /// Hints that the cache line at `at` is about to be written.
+    #[inline]
+    pub(super) fn prefetch_for_write(&self, at: usize) {
+        let address = self.base().wrapping_add(at);
+        // The intrinsic would only fetch for reading, unless the user's build names a CPU.
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        // SAFETY: a prefetch has no effect that a program can see, whatever the address.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        }
+        let _ = address;
+    }
+
     #[inline]
     fn base(&self) -> *mut u8 {
         self.blocks.as_ptr().cast_mut().cast()

@@ -41,6 +41,7 @@ impl<const TRACKED: bool> Component for Numbers<TRACKED> {
 impl<const TRACKED: bool> Spout for Numbers<TRACKED> {
     type Id = u64;
 
+    #[inline]
     fn next(&mut self, out: &mut SpoutEmitter<u64, u64>) -> Result<Next, Failure> {
         let Some(number) = self.0.next() else { return Ok(Next::Done) };
         if TRACKED { out.emit_tracked(number, number) } else { out.emit(number) }?;
@@ -90,9 +91,11 @@ pub(super) fn timely_exchange(size: Size) -> f64 {
             });
             done.probe_with(&probe);
         });
+        let mut batch = Vec::new();
         let Range { start, end } = share(total, worker.index(), THREADS);
         feed(worker, input, &probe, (start..end).step_by(NUMBERS_PER_ROUND), |input, first| {
-            (first..end).take(NUMBERS_PER_ROUND).for_each(|number| input.send(number));
+            batch.extend((first..end).take(NUMBERS_PER_ROUND));
+            input.send_batch(&mut batch);
         });
         sum.get()
     });

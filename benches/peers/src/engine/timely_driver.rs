@@ -27,7 +27,7 @@ pub(super) fn feed<B: ContainerBuilder<Container: Clone>, R>(
     mut input: InputHandle<usize, B>,
     probe: &ProbeHandle<usize>,
     rounds: impl Iterator<Item = R>,
-    send: impl Fn(&mut InputHandle<usize, B>, R),
+    mut send: impl FnMut(&mut InputHandle<usize, B>, R),
 ) {
     for (nth, round) in rounds.enumerate() {
         send(&mut input, round);

@@ -1,0 +1,112 @@
+//! Full rings, spills and large tuples.
+
+use microburst::prelude::*;
+use microburst::{EmitError, Idle, Values, values};
+
+use crate::support::*;
+
+#[test]
+fn the_smallest_rings_carry_a_fan_out_of_100() {
+    for idle in [Idle::Park, Idle::SpinThenPark(SECOND / 100_000)] {
+        let (mut topology, source, verdicts) = numbers(100);
+        let fan_out = |n: Input<u64>, out: &mut Emitter<u64>| Ok((0..100).try_for_each(|_| out.emit(n))?);
+        let fanned = topology.bolt_fn("fan", 2, fan_out).shuffle_grouping(&source).output();
+        topology.bolt_fn("sink", 2, |_: Input<u64>, _: &mut Emitter<()>| Ok(())).shuffle_grouping(&fanned);
+        let config = Config::default().executors(2).ring_bytes(64).idle(idle).message_timeout(None);
+        let metrics = topology.build().unwrap().run(config).unwrap().metrics;
+        assert_eq!(verdicts.sorted(), all_acked(100));
+        assert_eq!(metrics.of("sink").executed, 10_000);
+        assert!(metrics.of("source").held_back > 0 && metrics.of("fan").held_back > 0);
+    }
+}
+
+#[test]
+fn tuples_of_every_size_keep_their_order() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let tuples: Vec<Vec<u8>> = (0..400).map(|_| vec![rng.u8(..); (1 << rng.u8(..18)) - rng.usize(..2)]).collect();
+    for ring_bytes in [64, 4096, 1 << 18] {
+        let ((mut topology, source, _), seen) = (scripted(tuples.clone(), 1, Style::Once), Log::default());
+        let forwarded = witness(&mut topology, "first", 1, &Log::default()).all_grouping(&source).output();
+        witness(&mut topology, "second", 1, &seen).all_grouping(&forwarded);
+        topology.build().unwrap().run(Config::default().executors(2).ring_bytes(ring_bytes)).unwrap();
+        assert!(seen.take().iter().map(|(_, tuple)| tuple).eq(&tuples), "rings of {ring_bytes}");
+    }
+}
+
+#[test]
+fn a_paused_bolt_stops_its_spout_within_a_ring() {
+    let (mut topology, source, _) = numbers(100_000);
+    let pause = |_: Input<u64>, out: &mut Emitter<()>| {
+        out.pause();
+        Ok(())
+    };
+    topology.bolt_fn("paused", 1, pause).all_grouping(&source);
+    let mut simulation = simulate(topology, Config::default().acks(false).ring_bytes(4096));
+    simulation.advance(SECOND);
+    let metrics = simulation.metrics();
+    assert!((100..=4096 / 8).contains(&metrics.of("source").emitted), "{metrics:?}");
+    assert_eq!((metrics.of("source").held_back, metrics.of("paused").executed), (1, 1));
+}
+
+#[test]
+fn a_bolt_at_its_limit_of_receipts_gets_no_more_input() {
+    let ((mut topology, source, _), held) = (scripted(0..10, 1, Style::StayingOpen), Log::default());
+    let log = held.clone();
+    full_bolt(&mut topology, "holder", move |_, receipt, _| log.push(receipt.detach())).all_grouping(&source);
+    let mut simulation = simulate(topology, Config::default().max_detached(4));
+    for expected in [4, 4, 2] {
+        simulation.settle();
+        assert_eq!(simulation.metrics().of("holder").pending, expected);
+        held.take().into_iter().for_each(DetachedReceipt::ack);
+    }
+}
+
+/// Runs `check` in a bolt that has a subscriber, and returns what that one received.
+fn emitting<T: microburst::Tuple + Send>(config: Config, check: fn(&mut Emitter<T>)) -> Vec<T> {
+    let (mut topology, source, verdicts) = numbers(1);
+    let bolt = move |_: Input<u64>, out: &mut Emitter<T>| {
+        check(out);
+        Ok(())
+    };
+    let emitted = topology.bolt_fn("bolt", 1, bolt).all_grouping(&source).output();
+    let output = topology.output("output", &emitted, usize::MAX);
+    simulate(topology, config).finish().unwrap();
+    assert_eq!(verdicts.take(), all_acked(1));
+    output.collect()
+}
+
+#[test]
+fn a_tuple_above_the_limit_is_an_error_to_its_emitter() {
+    let received = emitting(Config::default().max_tuple_bytes(108), |out| {
+        // Both with no frame open and with one.
+        for _ in 0..2 {
+            assert_eq!(out.emit(vec![0u8; 101]), Err(EmitError::TooLarge { limit: 108 }));
+            assert_eq!(out.emit(vec![0u8; 100]), Ok(()));
+        }
+    });
+    assert_eq!(received, [[0; 100]; 2]);
+    let received = emitting(Config::default().max_tuple_bytes(108), |out| {
+        assert_eq!(out.emit([0u64; 14]), Err(EmitError::TooLarge { limit: 108 }));
+    });
+    assert!(received.is_empty());
+}
+
+#[test]
+fn one_call_cannot_spill_without_bound() {
+    let received = emitting(Config::default().ring_bytes(1024).max_spill_bytes(10_000), |out| {
+        let refusal = (0u64..10_000).find_map(|n| out.emit(n).err());
+        assert_eq!(refusal, Some(EmitError::SpillFull { limit: 10_000 }));
+    });
+    assert!((300..500).contains(&received.len()) && received.iter().copied().eq(0..received.len() as u64));
+}
+
+#[test]
+fn a_dynamic_tuple_must_match_its_fields() {
+    let mut topology = TopologyBuilder::new("test");
+    let (feed, spout) = topology.feed::<Values>("feed", 1);
+    spout.output_fields(["a", "b"]);
+    feed.send(values![1]).unwrap();
+    let error = simulate(topology, Config::default()).finish().unwrap_err();
+    assert_eq!(error.to_string(), "task 1 of `feed`: the tuple has 1 values, and its stream 2 fields");
+    assert_eq!(feed.take_unprocessed(), [values![1]]);
+}

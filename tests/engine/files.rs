@@ -1,0 +1,86 @@
+//! The file spout.
+
+use std::path::Path;
+
+use microburst::prelude::*;
+use microburst::{FileSpout, Line, RunError};
+
+use crate::support::*;
+
+/// The lines that were acked, and a bolt that fails each line `failures` times first.
+fn read(content: &[u8], failures: u32, tune: fn(FileSpout) -> FileSpout) -> Result<Vec<Line>, RunError> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, content).unwrap();
+    let mut topology = TopologyBuilder::new("test");
+    let lines = topology.spout("lines", 1, move |_| FileSpout::open(&file).map(tune)).output();
+    let mut failed = std::collections::HashMap::new();
+    let flaky = move |line: Input<Line>, out: &mut Emitter<Line>| {
+        let so_far = failed.entry(line.number).or_insert(0);
+        *so_far += 1;
+        if *so_far > failures { Ok(out.emit(line)?) } else { Err(Failure::new("flaky")) }
+    };
+    let passed = topology.bolt_fn("flaky", 1, flaky).all_grouping(&lines).output();
+    let output = topology.output("output", &passed, usize::MAX);
+    let mut simulation = simulate(topology, Config::default());
+    simulation.settle();
+    simulation.finish().map(|_| output.collect())
+}
+
+fn texts(content: &str) -> Vec<String> {
+    let lines = read(content.as_bytes(), 0, |spout| spout).unwrap();
+    assert!(lines.iter().map(|line| line.number).eq(1..=lines.len() as u64));
+    lines.into_iter().map(|line| line.text).collect()
+}
+
+#[test]
+fn line_ends_and_a_byte_order_mark_do_not_show() {
+    for content in ["a\n\nb é\n", "a\r\n\r\nb é", "a\r\rb é\r", "\u{feff}a\n\r\nb é"] {
+        assert_eq!(texts(content), ["a", "", "b é"], "{content:?}");
+    }
+    assert!(texts("").is_empty() && texts("\u{feff}").is_empty());
+}
+
+#[test]
+fn lines_survive_wherever_a_block_ends() {
+    for (line_end, padding) in ["\r\n", "\r", "\n"].into_iter().flat_map(|it| (0..5).map(move |n| (it, n))) {
+        let mut lines = vec!["x".repeat((32 << 10) - 12 + padding)];
+        lines.extend(["€", "", "€", "", "\u{feff}", "end"].map(String::from));
+        assert_eq!(texts(&lines.join(line_end)), lines);
+    }
+}
+
+#[test]
+fn a_long_line_comes_whole_or_wrapped_at_white_space() {
+    let long = "ünïcode words ".repeat(20_000);
+    assert_eq!(texts(&format!("{long}\nnext")), [&long, "next"]);
+
+    let parts = read(format!("{long}\r\nnext").as_bytes(), 0, |spout| spout.wrap_at(100)).unwrap();
+    let (last, parts) = parts.split_last().unwrap();
+    assert_eq!((last.number, last.text.as_str()), (2, "next"));
+    assert!(parts.iter().all(|part| part.number == 1 && part.text.len() < 120));
+    assert!(parts.iter().all(|part| part.text.ends_with(' ')));
+    assert_eq!(parts.iter().map(|part| part.text.as_str()).collect::<String>(), long);
+}
+
+#[test]
+fn failed_lines_are_replayed_up_to_a_limit() {
+    let content: String = (1..=5000).map(|n| format!("this is line {n}\n")).collect();
+    let mut lines = read(content.as_bytes(), 2, |spout| spout.max_attempts(3)).unwrap();
+    lines.sort_by_key(|line| line.number);
+    assert!(lines.iter().map(|line| line.text.as_str()).eq(content.lines()));
+
+    let error = read(b"poison", 3, |spout| spout.max_attempts(3)).unwrap_err().to_string();
+    assert!(error.ends_with(": line 1 has failed 3 times"), "{error}");
+}
+
+#[test]
+fn a_bad_file_is_named_with_its_cause() {
+    let error = |content: &[u8]| read(content, 0, |spout| spout).unwrap_err().to_string();
+    assert!(error(&[&b"fine\r\n".repeat(10_000)[..], b"caf\xe9\n"].concat()).ends_with(": line 10001 is not UTF-8"));
+    assert!(error(b"cut short \xe2\x82").ends_with(": line 1 is not UTF-8"));
+    assert!(error(b"\xff\xfea\0\n\0").contains("looks like UTF-16"));
+
+    let refusal = |path: &Path| FileSpout::open(path).err().unwrap().to_string();
+    assert!(refusal("no/such/file".as_ref()).starts_with("no/such/file: "));
+    assert_eq!(refusal(".".as_ref()), ".: is a directory");
+}

@@ -1,0 +1,14 @@
+//! The engine's public behaviour.
+
+mod acking;
+mod back_pressure;
+mod building;
+mod executors;
+mod files;
+mod groupings;
+mod handles;
+mod life_cycle;
+mod support;
+mod tuples;
+mod word_count;
+mod workers;

@@ -101,6 +101,22 @@ pub enum Problem {
     Engine(String),
 }
 
+impl Problem {
+    /// Takes in a repeat of this problem, so that the list stays bounded, and says whether it was one.
+    pub(crate) fn absorb(&mut self, later: &Self) -> bool {
+        match (self, later) {
+            (
+                Self::LostInTransit { worker, task, tuples },
+                Self::LostInTransit { worker: same_worker, task: same_task, tuples: more },
+            ) if (*worker, *task) == (*same_worker, *same_task) => {
+                *tuples = tuples.saturating_add(*more);
+                true
+            }
+            (earlier, later) => earlier == later,
+        }
+    }
+}
+
 struct Because<'a>(&'a Option<String>);
 
 impl fmt::Display for Because<'_> {

@@ -40,7 +40,14 @@ const UNSEEN: u32 = u32::MAX;
 
 impl<Id> Pending<Id> {
     pub(crate) fn new(spout: TaskId, incarnation: u64) -> Self {
-        Self { spout, incarnation: incarnation as u32, slots: Vec::new(), first_free: 0, len: 0, heard_late_ack: false }
+        Self {
+            spout,
+            incarnation: incarnation as u32,
+            slots: Vec::new(),
+            first_free: 0,
+            len: 0,
+            heard_late_ack: false,
+        }
     }
 
     #[inline]
@@ -103,7 +110,12 @@ impl<Id> Pending<Id> {
     }
 
     /// Ages every tree by the time since the last sweep, and expires those that reach `timeout`.
-    pub(crate) fn sweep(&mut self, elapsed: Duration, timeout: Duration, mut expired: impl FnMut(Id)) {
+    pub(crate) fn sweep(
+        &mut self,
+        elapsed: Duration,
+        timeout: Duration,
+        mut expired: impl FnMut(Id),
+    ) {
         let elapsed_ms = u32::try_from(elapsed.as_millis()).unwrap_or(UNSEEN);
         for index in 0..self.slots.len() {
             let Some(Tree { age_ms, .. }) = &mut self.slots[index].tree else { continue };

@@ -106,8 +106,10 @@ impl Route {
         outbox: &Outbox,
     ) -> Option<Self> {
         let Subscription { grouping, key, .. } = subscription;
-        let (first, count) = (outbox.link_to(tasks[0]).expect("every subscriber is wired"), tasks.len());
-        let local: Box<[usize]> = (0..count).filter(|&nth| context.run.is_local(tasks[nth])).collect();
+        let (first, count) =
+            (outbox.link_to(tasks[0]).expect("every subscriber is wired"), tasks.len());
+        let local: Box<[usize]> =
+            (0..count).filter(|&nth| context.run.is_local(tasks[nth])).collect();
         // Senders start at different tasks, so that short streams spread too.
         let next = context.task_index();
         let rule = match (grouping, key.as_slice()) {
@@ -115,11 +117,17 @@ impl Route {
             (Grouping::Custom(make), _) => return Some(Self::Custom(make(), tasks.into())),
             _ if count == 1 => Rule::First,
             (Grouping::All, _) => return Some(Self::All { first, count }),
+            (Grouping::Identity, _) => {
+                let first = first.plus(next % count);
+                return Some(Self::One(Picker { rule: Rule::First, first, count: 1 }));
+            }
             (Grouping::Global, _) | (Grouping::Fields(_), []) => Rule::First,
             (Grouping::LocalOrShuffle, _) if (1..count).contains(&local.len()) => {
                 Rule::InTurnAmong { next: next % local.len(), tasks: local }
             }
-            (Grouping::Shuffle | Grouping::LocalOrShuffle, _) => Rule::InTurn { next: next % count },
+            (Grouping::Shuffle | Grouping::LocalOrShuffle, _) => {
+                Rule::InTurn { next: next % count }
+            }
             (Grouping::None, _) => Rule::Random(Random::new(context.run.next_seed())),
             (Grouping::Fields(_), &[field]) => Rule::Field(field),
             (Grouping::Fields(_), key) => Rule::Fields(key.into()),

@@ -120,7 +120,7 @@ impl RunState {
     pub(crate) fn report(&self, problem: Problem) {
         tracing::error!(topology = self.graph.name, %problem);
         let problems = &mut lock(&self.ledger).problems;
-        if matches!(problem, Problem::LostInTransit { .. }) || !problems.contains(&problem) {
+        if !problems.iter_mut().any(|earlier| earlier.absorb(&problem)) {
             problems.push(problem);
         }
     }

@@ -106,6 +106,15 @@ impl<'a, C: Component> Declarer<'a, C> {
         self.subscribe(stream, Grouping::Global)
     }
 
+    /// Each sender feeds the task that has its own index, modulo the number of tasks. With equal numbers
+    /// of tasks, and a multiple of the executors, tuples stay on their core.
+    pub fn identity_grouping<T: Tuple, Kind>(self, stream: &Stream<T>) -> Self
+    where
+        C: Accepts<T, Kind>,
+    {
+        self.subscribe(stream, Grouping::Identity)
+    }
+
     /// Every tuple goes to every task, so the slowest task sets the pace.
     pub fn all_grouping<T: Tuple, Kind>(self, stream: &Stream<T>) -> Self
     where

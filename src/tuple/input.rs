@@ -28,6 +28,15 @@ impl InvalidTuple {
     fn new(cause: impl fmt::Display) -> Self {
         Self(cause.to_string())
     }
+
+    #[cold]
+    fn from_validator(error: BoxedError) -> Self {
+        // rkyv names this cause only in a trace, which its message leaves out.
+        match format!("{error:?}").contains("ExceededMaximumSubtreeDepth") {
+            true => Self(format!("it nests deeper than {MAX_DEPTH} levels")),
+            false => Self::new(error),
+        }
+    }
 }
 
 /// A received tuple, read in place. It dereferences to the archived form of `T`.
@@ -54,7 +63,7 @@ impl<'a, T: Tuple> Input<'a, T> {
         }
         let mut validator = ArchiveValidator::with_max_depth(bytes, NonZeroUsize::new(MAX_DEPTH));
         rkyv::api::access_with_context::<T::Archived, _, BoxedError>(bytes, &mut validator)
-            .map_err(InvalidTuple::new)?;
+            .map_err(InvalidTuple::from_validator)?;
         Ok(Self { bytes, _type: PhantomData })
     }
 

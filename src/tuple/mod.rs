@@ -9,6 +9,7 @@ mod key;
 mod schema;
 mod schema_text;
 mod std_types;
+mod string;
 mod traits;
 mod values;
 

@@ -119,25 +119,6 @@ primitive_tuples!((): Unit, bool: Bool, char: Char, f32: F32, f64: F64);
 primitive_tuples!(i8: I8, i16: I16, i32: I32, i64: I64, i128: I128);
 primitive_tuples!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128);
 
-unsafe impl Tuple for String {
-    const FIXED_SIZE: bool = false;
-    type Ref<'a> = &'a str;
-
-    fn shape(_: &mut Nesting) -> Shape {
-        Shape::Primitive(Primitive::String)
-    }
-
-    #[inline(always)]
-    fn serialize_ref(text: &str, encoder: &mut Encoder<'_>) -> Resolved<Self> {
-        ArchivedString::serialize_from_str(text, encoder)
-    }
-
-    #[inline(always)]
-    fn resolve_ref(text: &str, resolver: Self::Resolver, out: Place<ArchivedString>) {
-        ArchivedString::resolve_from_str(text, resolver, out);
-    }
-}
-
 unsafe impl<T: Tuple> Tuple for Vec<T> {
     const FIXED_SIZE: bool = false;
     type Ref<'a> = &'a [T];

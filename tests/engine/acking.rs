@@ -17,7 +17,8 @@ fn pass(topology: &mut TopologyBuilder, id: &str, input: &Stream<u64>) -> Stream
 fn holder(topology: &mut TopologyBuilder, input: &Stream<u64>) -> Log<DetachedReceipt> {
     let held = Log::default();
     let log = held.clone();
-    full_bolt(topology, "holder", move |_, receipt, _| log.push(receipt.detach())).all_grouping(input);
+    full_bolt(topology, "holder", move |_, receipt, _| log.push(receipt.detach()))
+        .all_grouping(input);
     held
 }
 
@@ -45,7 +46,8 @@ fn an_unacked_tuple_times_out_just_after_the_timeout_or_never() {
 fn a_diamond_completes_when_its_join_does() {
     let (mut topology, source, verdicts) = scripted([1, 2], 1, Style::StayingOpen);
     let gate = Log::default();
-    let (left, right) = (pass(&mut topology, "left", &source), pass(&mut topology, "right", &source));
+    let (left, right) =
+        (pass(&mut topology, "left", &source), pass(&mut topology, "right", &source));
     let (mut held, log) = (Vec::new(), verdicts.clone());
     let join = move |_, receipt: Receipt, out: &mut Emitter<u64>| {
         held.push(receipt.detach());
@@ -55,11 +57,13 @@ fn a_diamond_completes_when_its_join_does() {
             held.drain(..).for_each(DetachedReceipt::ack);
         }
     };
-    let joined = full_bolt(&mut topology, "join", join).all_grouping(&left).all_grouping(&right).output();
+    let joined =
+        full_bolt(&mut topology, "join", join).all_grouping(&left).all_grouping(&right).output();
     // Below the join, one tuple is in two trees by two paths each, and has a child of its own.
     let log = gate.clone();
     let joined = pass(&mut topology, "after", &joined);
-    full_bolt(&mut topology, "last", move |_, receipt, _| log.push(receipt.detach())).all_grouping(&joined);
+    full_bolt(&mut topology, "last", move |_, receipt, _| log.push(receipt.detach()))
+        .all_grouping(&joined);
 
     let mut simulation = simulate(topology, Config::default());
     simulation.settle();
@@ -119,16 +123,24 @@ fn a_receipt_that_is_not_acked_fails_without_waiting() {
 #[test]
 fn a_bolt_that_fails_after_emitting_fails_its_root_whatever_its_children_do() {
     // Large fan-outs overflow a frame, so that children are under way before their parent returns.
-    for (children, ring_bytes) in [(1, 1 << 18), (2, 1 << 18), (1, 64), (3000, 1 << 18), (100, 256)] {
+    for (children, ring_bytes) in [(1, 1 << 18), (2, 1 << 18), (1, 64), (3000, 1 << 18), (100, 256)]
+    {
         let (mut topology, source, verdicts) = numbers(40);
         let emit_then_fail = move |n: Input<u64>, out: &mut Emitter<u64>| {
             (0..children).try_for_each(|_| out.emit(n))?;
             if *n % 2 == 0 { Ok(()) } else { Err(Failure::new("odd")) }
         };
         let emitted = topology.bolt_fn("first", 1, emit_then_fail).all_grouping(&source).output();
-        topology.bolt_fn("second", 1, |_: Input<u64>, _: &mut Emitter<()>| Ok(())).all_grouping(&emitted);
-        let report = topology.build().unwrap().run(Config::default().executors(3).ring_bytes(ring_bytes)).unwrap();
-        let expected: Vec<_> = (0..40).map(|n| (n, if n % 2 == 0 { Acked } else { Failed })).collect();
+        topology
+            .bolt_fn("second", 1, |_: Input<u64>, _: &mut Emitter<()>| Ok(()))
+            .all_grouping(&emitted);
+        let report = topology
+            .build()
+            .unwrap()
+            .run(Config::default().executors(3).ring_bytes(ring_bytes))
+            .unwrap();
+        let expected: Vec<_> =
+            (0..40).map(|n| (n, if n % 2 == 0 { Acked } else { Failed })).collect();
         assert_eq!(verdicts.sorted(), expected);
         assert_eq!(report.metrics.tasks[0].last_failure.as_deref(), Some("odd"));
     }
@@ -162,7 +174,10 @@ fn an_unanchored_failure_spares_the_root_and_is_reported_as_a_loss() {
     topology.bolt_fn("refuse", 1, refuse).all_grouping(&loose);
     let error = simulate(topology, Config::default()).finish().unwrap_err();
     assert_eq!(verdicts.sorted(), all_acked(2));
-    assert_eq!(error.to_string(), "task 2 of `refuse` failed 2 tuples that nothing replays: no room");
+    assert_eq!(
+        error.to_string(),
+        "task 2 of `refuse` failed 2 tuples that nothing replays: no room"
+    );
     assert!(matches!(error.report().unwrap().problems[..], [Problem::Dropped { tuples: 2, .. }]));
 }
 
@@ -185,7 +200,10 @@ fn max_pending_holds_the_spout_back() {
     let held = holder(&mut topology, &source);
     let mut simulation = simulate(topology, Config::default().max_pending(7));
     simulation.settle();
-    assert_eq!((simulation.metrics().of("source").emitted, simulation.metrics().of("source").pending), (7, 7));
+    assert_eq!(
+        (simulation.metrics().of("source").emitted, simulation.metrics().of("source").pending),
+        (7, 7)
+    );
     let mut receipts = held.take();
     receipts.drain(..3).for_each(DetachedReceipt::ack);
     simulation.settle();
@@ -241,20 +259,26 @@ fn the_table_stays_bounded_and_ends_empty_under_loss_and_late_acks() {
         _ => receipt.ack(),
     };
     full_bolt(&mut topology, "lossy", lossy).all_grouping(&source);
-    let mut simulation = simulate(topology, Config::default().max_pending(20).message_timeout(SECOND));
+    let mut simulation =
+        simulate(topology, Config::default().max_pending(20).message_timeout(SECOND));
     let mut never_acked = Vec::new();
     for period in 0.. {
         assert!(period < 100 && simulation.metrics().of("source").pending <= 20);
         simulation.settle();
         let overdue = lost.take();
         simulation.advance(SECOND + SECOND / 8);
-        if period % 2 == 0 { overdue.into_iter().for_each(DetachedReceipt::ack) } else { never_acked.push(overdue) }
+        if period % 2 == 0 {
+            overdue.into_iter().for_each(DetachedReceipt::ack)
+        } else {
+            never_acked.push(overdue)
+        }
         if simulation.is_finished() {
             break;
         }
     }
     let counts = simulation.finish().unwrap().metrics.of("source");
-    let acked: Vec<_> = verdicts.sorted().into_iter().filter(|(_, verdict)| *verdict == Acked).collect();
+    let acked: Vec<_> =
+        verdicts.sorted().into_iter().filter(|(_, verdict)| *verdict == Acked).collect();
     assert_eq!(acked, all_acked(5000));
     assert_eq!((counts.pending, counts.failed, counts.emitted), (0, 0, 5000 + counts.timed_out));
     assert!(counts.timed_out > 400);
@@ -283,7 +307,8 @@ fn work_goes_on_when_the_queue_is_longer_than_the_timeout() {
 
     let (mut topology, source, verdicts) = scripted(0..300, 1, Style::Replaying);
     topology.bolt("slow", 1, |_| Slow).all_grouping(&source).tick_every(SECOND);
-    let mut simulation = simulate(topology, Config::default().max_pending(100).message_timeout(10 * SECOND));
+    let mut simulation =
+        simulate(topology, Config::default().max_pending(100).message_timeout(10 * SECOND));
     for second in 0.. {
         assert!(second < 1500, "{:?}", simulation.metrics().of("source"));
         assert!(simulation.metrics().of("source").pending <= 100);
@@ -307,7 +332,10 @@ fn random_trees_get_one_verdict_each_and_an_ack_means_all_was_processed() {
         for bolt in 0..rng.usize(1..6) {
             let (mut own, failures, verdicts) = (rng.fork(), failures.clone(), verdicts.clone());
             let execute = move |n: Input<u64>, out: &mut Emitter<u64>| {
-                assert!(!verdicts.contains(&(n.to_native(), Acked)), "acked before it was processed");
+                assert!(
+                    !verdicts.contains(&(n.to_native(), Acked)),
+                    "acked before it was processed"
+                );
                 (0..own.u8(..3)).try_for_each(|_| out.emit(n))?;
                 if own.u8(..40) > 0 {
                     return Ok(());
@@ -326,10 +354,12 @@ fn random_trees_get_one_verdict_each_and_an_ack_means_all_was_processed() {
             }
             streams.push(declarer.output());
         }
-        let config = Config::default().executors(rng.usize(1..4)).ring_bytes(64 << rng.u8(..8)).seed(seed);
+        let config =
+            Config::default().executors(rng.usize(1..4)).ring_bytes(64 << rng.u8(..8)).seed(seed);
         simulate(topology, config.message_timeout(None)).finish().unwrap();
         let failures = failures.take();
-        let expected: Vec<_> = (0..60).map(|n| (n, if failures.contains(&n) { Failed } else { Acked })).collect();
+        let expected: Vec<_> =
+            (0..60).map(|n| (n, if failures.contains(&n) { Failed } else { Acked })).collect();
         assert_eq!(verdicts.sorted(), expected, "seed {seed}");
     }
 }

@@ -9,9 +9,12 @@ use crate::support::*;
 fn the_smallest_rings_carry_a_fan_out_of_100() {
     for idle in [Idle::Park, Idle::SpinThenPark(SECOND / 100_000)] {
         let (mut topology, source, verdicts) = numbers(100);
-        let fan_out = |n: Input<u64>, out: &mut Emitter<u64>| Ok((0..100).try_for_each(|_| out.emit(n))?);
+        let fan_out =
+            |n: Input<u64>, out: &mut Emitter<u64>| Ok((0..100).try_for_each(|_| out.emit(n))?);
         let fanned = topology.bolt_fn("fan", 2, fan_out).shuffle_grouping(&source).output();
-        topology.bolt_fn("sink", 2, |_: Input<u64>, _: &mut Emitter<()>| Ok(())).shuffle_grouping(&fanned);
+        topology
+            .bolt_fn("sink", 2, |_: Input<u64>, _: &mut Emitter<()>| Ok(()))
+            .shuffle_grouping(&fanned);
         let config = Config::default().executors(2).ring_bytes(64).idle(idle).message_timeout(None);
         let metrics = topology.build().unwrap().run(config).unwrap().metrics;
         assert_eq!(verdicts.sorted(), all_acked(100));
@@ -23,12 +26,19 @@ fn the_smallest_rings_carry_a_fan_out_of_100() {
 #[test]
 fn tuples_of_every_size_keep_their_order() {
     let mut rng = fastrand::Rng::with_seed(2);
-    let tuples: Vec<Vec<u8>> = (0..400).map(|_| vec![rng.u8(..); (1 << rng.u8(..18)) - rng.usize(..2)]).collect();
+    let tuples: Vec<Vec<u8>> =
+        (0..400).map(|_| vec![rng.u8(..); (1 << rng.u8(..18)) - rng.usize(..2)]).collect();
     for ring_bytes in [64, 4096, 1 << 18] {
-        let ((mut topology, source, _), seen) = (scripted(tuples.clone(), 1, Style::Once), Log::default());
-        let forwarded = witness(&mut topology, "first", 1, &Log::default()).all_grouping(&source).output();
+        let ((mut topology, source, _), seen) =
+            (scripted(tuples.clone(), 1, Style::Once), Log::default());
+        let forwarded =
+            witness(&mut topology, "first", 1, &Log::default()).all_grouping(&source).output();
         witness(&mut topology, "second", 1, &seen).all_grouping(&forwarded);
-        topology.build().unwrap().run(Config::default().executors(2).ring_bytes(ring_bytes)).unwrap();
+        topology
+            .build()
+            .unwrap()
+            .run(Config::default().executors(2).ring_bytes(ring_bytes))
+            .unwrap();
         assert!(seen.take().iter().map(|(_, tuple)| tuple).eq(&tuples), "rings of {ring_bytes}");
     }
 }
@@ -50,9 +60,11 @@ fn a_paused_bolt_stops_its_spout_within_a_ring() {
 
 #[test]
 fn a_bolt_at_its_limit_of_receipts_gets_no_more_input() {
-    let ((mut topology, source, _), held) = (scripted(0..10, 1, Style::StayingOpen), Log::default());
+    let ((mut topology, source, _), held) =
+        (scripted(0..10, 1, Style::StayingOpen), Log::default());
     let log = held.clone();
-    full_bolt(&mut topology, "holder", move |_, receipt, _| log.push(receipt.detach())).all_grouping(&source);
+    full_bolt(&mut topology, "holder", move |_, receipt, _| log.push(receipt.detach()))
+        .all_grouping(&source);
     let mut simulation = simulate(topology, Config::default().max_detached(4));
     for expected in [4, 4, 2] {
         simulation.settle();
@@ -97,7 +109,10 @@ fn one_call_cannot_spill_without_bound() {
         let refusal = (0u64..10_000).find_map(|n| out.emit(n).err());
         assert_eq!(refusal, Some(EmitError::SpillFull { limit: 10_000 }));
     });
-    assert!((300..500).contains(&received.len()) && received.iter().copied().eq(0..received.len() as u64));
+    assert!(
+        (300..500).contains(&received.len())
+            && received.iter().copied().eq(0..received.len() as u64)
+    );
 }
 
 #[test]
@@ -107,6 +122,9 @@ fn a_dynamic_tuple_must_match_its_fields() {
     spout.output_fields(["a", "b"]);
     feed.send(values![1]).unwrap();
     let error = simulate(topology, Config::default()).finish().unwrap_err();
-    assert_eq!(error.to_string(), "task 1 of `feed`: the tuple has 1 values, and its stream 2 fields");
+    assert_eq!(
+        error.to_string(),
+        "task 1 of `feed`: the tuple has 1 values, and its stream 2 fields"
+    );
     assert_eq!(feed.take_unprocessed(), [values![1]]);
 }

@@ -23,7 +23,8 @@ fn bolt<'a>(
 
 #[test]
 fn a_wrong_component_is_refused_by_name() {
-    let declared = |id: &str, tasks| refusal(|it, source| _ = bolt(it, id, tasks).all_grouping(source));
+    let declared =
+        |id: &str, tasks| refusal(|it, source| _ = bolt(it, id, tasks).all_grouping(source));
     assert_eq!(declared("source", 1), "two components are called `source`");
     assert_eq!(declared("b", 0), "`b` has parallelism 0");
     assert_eq!(declared("z", 65_535), "`z` takes the topology past 65,535 tasks or streams");
@@ -50,7 +51,9 @@ fn a_topology_needs_a_name_and_a_spout() {
 fn a_bad_subscription_is_refused_by_name() {
     let to = |stream: Stream<u64>| refusal(|it, _| _ = bolt(it, "b", 1).shuffle_grouping(&stream));
     let missing = |stream, upstream| {
-        format!("`b` subscribes to stream `{stream}` of `{upstream}`, which is not in this topology")
+        format!(
+            "`b` subscribes to stream `{stream}` of `{upstream}`, which is not in this topology"
+        )
     };
     assert_eq!(to(Stream::named("ghost", "default")), missing("default", "ghost"));
     assert_eq!(to(Stream::named("source", "side")), missing("side", "source"));
@@ -77,7 +80,9 @@ fn a_field_is_checked_against_its_own_stream() {
 #[test]
 fn a_wrong_stream_is_refused_by_name() {
     let declared = |name| {
-        refusal(|it, source| _ = bolt(it, "b", 1).all_grouping(source).stream(StreamId::<u8>::new(name)))
+        refusal(|it, source| {
+            _ = bolt(it, "b", 1).all_grouping(source).stream(StreamId::<u8>::new(name))
+        })
     };
     assert_eq!(declared("default"), "stream `default` of `b` is declared twice");
     assert!(declared("__tick").starts_with("stream `__tick` of `b` has a reserved name"));
@@ -89,7 +94,10 @@ fn a_wrong_stream_is_refused_by_name() {
         bolt(topology, "a", 1).direct_grouping(source);
         bolt(topology, "b", 1).all_grouping(source);
     });
-    assert_eq!(mixed, "stream `default` of `source` has a direct subscriber, `a`, and one that is not, `b`");
+    assert_eq!(
+        mixed,
+        "stream `default` of `source` has a direct subscriber, `a`, and one that is not, `b`"
+    );
 }
 
 #[test]
@@ -112,14 +120,36 @@ fn a_wrong_configuration_is_refused_by_name() {
     assert_eq!(error(config().executors(0)), "executors must be above 0");
     assert_eq!(error(config().ring_bytes(0)), "ring_bytes must be at least 64");
     assert!(error(config().message_timeout(Duration::MAX)).starts_with("message_timeout must be"));
-    assert!(error(config().cores([100_000])).starts_with("core 100000 is not among the allowed cores"));
-    assert!(error(config().place_on_workers("ghost", [0])).ends_with("`ghost` is wrong: there is no such component"));
-    assert!(error(config().place_on_workers("source", [1])).ends_with("there is no worker 1, only 1"));
-    assert!(error(config().executors(2).place_on_executors("source", [2])).ends_with("no executor 2, only 2"));
-    assert!(error(config().tap("source", "side", |_, _| ())).ends_with("it has no stream `side` to tap"));
-    assert_eq!(error(config().cluster(Cluster::new(1, ["1"]))), "worker must be an index into the addresses");
-    assert_eq!(error(config().cluster(Cluster::new(0, ["host"]))), "worker address `host`: expected HOST:PORT");
-    assert!(error(config().cluster(Cluster::new(0, ["1", "127.0.0.1:1"]))).ends_with("two workers have it"));
+    assert!(
+        error(config().cores([100_000])).starts_with("core 100000 is not among the allowed cores")
+    );
+    assert!(
+        error(config().place_on_workers("ghost", [0]))
+            .ends_with("`ghost` is wrong: there is no such component")
+    );
+    assert!(
+        error(config().place_on_workers("source", [1])).ends_with("there is no worker 1, only 1")
+    );
+    assert!(
+        error(config().executors(2).place_on_executors("source", [2]))
+            .ends_with("no executor 2, only 2")
+    );
+    assert!(
+        error(config().tap("source", "side", |_, _| ()))
+            .ends_with("it has no stream `side` to tap")
+    );
+    assert_eq!(
+        error(config().cluster(Cluster::new(1, ["1"]))),
+        "worker must be an index into the addresses"
+    );
+    assert_eq!(
+        error(config().cluster(Cluster::new(0, ["host"]))),
+        "worker address `host`: expected HOST:PORT"
+    );
+    assert!(
+        error(config().cluster(Cluster::new(0, ["1", "127.0.0.1:1"])))
+            .ends_with("two workers have it")
+    );
 }
 
 #[test]
@@ -130,7 +160,10 @@ fn tasks_are_numbered_from_one_by_component_id() {
     bolt(&mut topology, "a", 2).all_grouping(&source);
     let report = move |_: Input<u64>, out: &mut Emitter<()>| {
         let task = out.context();
-        assert_eq!((task.topology_name(), task.component_id(), task.parallelism()), ("test", "z", 2));
+        assert_eq!(
+            (task.topology_name(), task.component_id(), task.parallelism()),
+            ("test", "z", 2)
+        );
         assert_eq!(task.tasks_of("a"), [TaskId(1), TaskId(2)]);
         log.push((task.task_id().0, task.task_index(), out.source().unwrap().task.0));
         Ok(())

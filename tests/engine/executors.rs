@@ -83,7 +83,8 @@ fn a_caller_steps_the_topology_on_its_own_thread() {
         false => Err(Failure::fatal("on another thread")),
     };
     topology.bolt_fn("bolt", 2, check).shuffle_grouping(&source);
-    let (running, mut stepper) = topology.build().unwrap().start_stepped(Config::default().executors(1)).unwrap();
+    let (running, mut stepper) =
+        topology.build().unwrap().start_stepped(Config::default().executors(1)).unwrap();
     assert_eq!(running.metrics().of("source").emitted, 0);
     while !stepper.is_finished() {
         stepper.step_or_park(PATIENCE);
@@ -95,7 +96,8 @@ fn a_caller_steps_the_topology_on_its_own_thread() {
 #[test]
 fn hundreds_of_tasks_share_two_executors() {
     let (mut topology, source, verdicts) = numbers(3000);
-    let first = witness(&mut topology, "first", 150, &Log::default()).shuffle_grouping(&source).output();
+    let first =
+        witness(&mut topology, "first", 150, &Log::default()).shuffle_grouping(&source).output();
     witness(&mut topology, "second", 150, &Log::default()).fields_grouping(&first, WholeTuple);
     topology.build().unwrap().run(Config::default().executors(2).idle(Idle::Park)).unwrap();
     assert_eq!(verdicts.sorted(), all_acked(3000));

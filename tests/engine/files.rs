@@ -8,7 +8,11 @@ use microburst::{FileSpout, Line, RunError};
 use crate::support::*;
 
 /// The lines that were acked, and a bolt that fails each line `failures` times first.
-fn read(content: &[u8], failures: u32, tune: fn(FileSpout) -> FileSpout) -> Result<Vec<Line>, RunError> {
+fn read(
+    content: &[u8],
+    failures: u32,
+    tune: fn(FileSpout) -> FileSpout,
+) -> Result<Vec<Line>, RunError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, content).unwrap();
     let mut topology = TopologyBuilder::new("test");
@@ -42,7 +46,9 @@ fn line_ends_and_a_byte_order_mark_do_not_show() {
 
 #[test]
 fn lines_survive_wherever_a_block_ends() {
-    for (line_end, padding) in ["\r\n", "\r", "\n"].into_iter().flat_map(|it| (0..5).map(move |n| (it, n))) {
+    for (line_end, padding) in
+        ["\r\n", "\r", "\n"].into_iter().flat_map(|it| (0..5).map(move |n| (it, n)))
+    {
         let mut lines = vec!["x".repeat((32 << 10) - 12 + padding)];
         lines.extend(["€", "", "€", "", "\u{feff}", "end"].map(String::from));
         assert_eq!(texts(&lines.join(line_end)), lines);
@@ -76,7 +82,10 @@ fn failed_lines_are_replayed_up_to_a_limit() {
 #[test]
 fn a_bad_file_is_named_with_its_cause() {
     let error = |content: &[u8]| read(content, 0, |spout| spout).unwrap_err().to_string();
-    assert!(error(&[&b"fine\r\n".repeat(10_000)[..], b"caf\xe9\n"].concat()).ends_with(": line 10001 is not UTF-8"));
+    assert!(
+        error(&[&b"fine\r\n".repeat(10_000)[..], b"caf\xe9\n"].concat())
+            .ends_with(": line 10001 is not UTF-8")
+    );
     assert!(error(b"cut short \xe2\x82").ends_with(": line 1 is not UTF-8"));
     assert!(error(b"\xff\xfea\0\n\0").contains("looks like UTF-16"));
 

@@ -67,14 +67,24 @@ fn all_reaches_every_task_and_global_the_first() {
 }
 
 #[test]
+fn identity_pairs_each_sender_with_one_task() {
+    let ((mut topology, source, _), seen) = (scripted(0..6u64, 3, Style::Once), Log::default());
+    witness(&mut topology, "bolt", 2, &seen).identity_grouping(&source);
+    run_simulated(topology);
+    assert_eq!(seen.sorted(), [(0, 0), (0, 2), (0, 3), (0, 5), (1, 1), (1, 4)]);
+}
+
+#[test]
 fn a_second_subscription_replaces_the_first() {
-    let routed = route(0..9u64, 3, |bolt, source| _ = bolt.all_grouping(source).global_grouping(source));
+    let routed =
+        route(0..9u64, 3, |bolt, source| _ = bolt.all_grouping(source).global_grouping(source));
     assert_eq!(per_task(&routed, 3), [9, 0, 0]);
 }
 
 #[test]
 fn fields_grouping_looks_at_its_fields_and_no_others() {
-    let visits = || (0..400).map(|at| Visit { user: format!("user {}", at % 5), page: at as u32 % 7, at });
+    let visits =
+        || (0..400).map(|at| Visit { user: format!("user {}", at % 5), page: at as u32 % 7, at });
     let routed = route(visits(), 4, |bolt, source| _ = bolt.fields_grouping(source, Visit::USER));
     assert_eq!(tasks_per_key(&routed, |visit| visit.user.clone()), [1].into());
 
@@ -107,7 +117,8 @@ fn dynamic_tuples_are_grouped_and_read_by_field_name() {
 #[test]
 fn partial_key_alternates_between_two_tasks() {
     for key in 0..50u64 {
-        let routed = route([key; 3], 6, |bolt, source| _ = bolt.partial_key_grouping(source, WholeTuple));
+        let routed =
+            route([key; 3], 6, |bolt, source| _ = bolt.partial_key_grouping(source, WholeTuple));
         let [x, y, again] = [0, 1, 2].map(|nth| routed[nth].0);
         assert!(x != y && again == x, "{routed:?}");
     }
@@ -135,9 +146,13 @@ fn a_custom_grouping_picks_any_number_of_tasks() {
 fn a_custom_grouping_that_strays_sends_nothing() {
     let ((mut topology, source, _), seen) = (numbers(1), Log::default());
     witness(&mut topology, "a", 1, &seen).all_grouping(&source);
-    witness(&mut topology, "b", 1, &seen).custom_grouping(&source, |_, _, chosen| chosen.push(TaskId(1)));
+    witness(&mut topology, "b", 1, &seen)
+        .custom_grouping(&source, |_, _, chosen| chosen.push(TaskId(1)));
     let error = simulate(topology, Config::default()).finish().unwrap_err().to_string();
-    assert_eq!(error, "task 3 of `source`: task 1 does not subscribe to stream `default` by custom grouping");
+    assert_eq!(
+        error,
+        "task 3 of `source`: task 1 does not subscribe to stream `default` by custom grouping"
+    );
     assert_eq!(seen.take(), []);
 }
 
@@ -158,7 +173,8 @@ fn direct_emits_reach_the_named_task_and_misuse_is_an_error() {
         Ok(out.emit_direct(task, n)?)
     };
     let mut dispatcher = topology.bolt_fn("dispatch", 1, dispatch).all_grouping(&source);
-    let (direct, plain, _) = (dispatcher.output(), dispatcher.stream(PLAIN), dispatcher.stream(UNHEARD));
+    let (direct, plain, _) =
+        (dispatcher.output(), dispatcher.stream(PLAIN), dispatcher.stream(UNHEARD));
     witness(&mut topology, "target", 3, &seen).direct_grouping(&direct).all_grouping(&plain);
     run_simulated(topology);
     assert_eq!(seen.sorted(), [(0, 0), (0, 3), (1, 1), (1, 4), (2, 2), (2, 5)]);
@@ -182,7 +198,12 @@ fn a_bolt_takes_several_types_from_named_streams() {
     }
 
     impl Bolt<String> for Merge {
-        fn execute(&mut self, text: Input<String>, receipt: Receipt, out: &mut Emitter<String>) -> Result<(), Failure> {
+        fn execute(
+            &mut self,
+            text: Input<String>,
+            receipt: Receipt,
+            out: &mut Emitter<String>,
+        ) -> Result<(), Failure> {
             let line = format!("{} {}", out.source().unwrap().stream, *text);
             out.anchored(&receipt).emit(line)?;
             receipt.ack();
@@ -199,7 +220,8 @@ fn a_bolt_takes_several_types_from_named_streams() {
     };
     let mut sort = topology.bolt_fn("sort", 1, sort).all_grouping(&source);
     let (even, odd) = (sort.output(), sort.stream(ODD));
-    let merged = topology.bolt("merge", 1, |_| Merge).all_grouping(&even).all_grouping(&odd).output();
+    let merged =
+        topology.bolt("merge", 1, |_| Merge).all_grouping(&even).all_grouping(&odd).output();
     let output = topology.output("output", &merged, 2);
     run_simulated(topology);
     assert_eq!(output.collect::<Vec<_>>(), ["default 0", "odd one"]);

@@ -62,7 +62,10 @@ fn a_full_output_pushes_back_as_far_as_the_feed() {
         assert_eq!(output.try_recv(), Ok(n));
         simulation.settle();
     }
-    assert_eq!((feed.send(9), output.try_recv()), (Err(FeedError::Closed(9)), Err(OutputError::Ended)));
+    assert_eq!(
+        (feed.send(9), output.try_recv()),
+        (Err(FeedError::Closed(9)), Err(OutputError::Ended))
+    );
     simulation.finish().unwrap();
 }
 

@@ -90,7 +90,12 @@ impl Component for Batcher {
 }
 
 impl Bolt<u64> for Batcher {
-    fn execute(&mut self, n: Input<u64>, receipt: Receipt, out: &mut Emitter<u64>) -> Result<(), Failure> {
+    fn execute(
+        &mut self,
+        n: Input<u64>,
+        receipt: Receipt,
+        out: &mut Emitter<u64>,
+    ) -> Result<(), Failure> {
         self.0 += n.to_native();
         self.1.push(receipt.detach());
         if self.1.len() == 3 { self.flush(out) } else { Ok(()) }
@@ -111,8 +116,10 @@ fn a_bolt_finishes_after_all_its_input_and_may_emit_then() {
 fn bolts_that_hold_receipts_are_flushed_at_the_end() {
     for acks in [true, false] {
         let (mut topology, source, verdicts) = numbers(10);
-        let first = topology.bolt("first", 1, |_| Batcher::default()).all_grouping(&source).output();
-        let second = topology.bolt("second", 1, |_| Batcher::default()).all_grouping(&first).output();
+        let first =
+            topology.bolt("first", 1, |_| Batcher::default()).all_grouping(&source).output();
+        let second =
+            topology.bolt("second", 1, |_| Batcher::default()).all_grouping(&first).output();
         let output = topology.output("output", &second, 10);
         let report = simulate(topology, Config::default().acks(acks)).finish().unwrap();
         assert_eq!((output.sum::<u64>(), report.elapsed), (45, Duration::ZERO));
@@ -124,7 +131,8 @@ fn bolts_that_hold_receipts_are_flushed_at_the_end() {
 fn with_acks_off_a_bolt_waits_for_its_receipts_and_reports_those_it_never_gets() {
     let ((mut topology, source, _), held) = (numbers(2), Log::default());
     let log = held.clone();
-    full_bolt(&mut topology, "slow", move |_, receipt, _| log.push(receipt.detach())).all_grouping(&source);
+    full_bolt(&mut topology, "slow", move |_, receipt, _| log.push(receipt.detach()))
+        .all_grouping(&source);
     let mut simulation = simulate(topology, Config::default().acks(false));
     simulation.advance(29 * SECOND);
     assert!(!simulation.is_finished());
@@ -203,7 +211,8 @@ fn a_spout_is_called_again_when_it_asked_to_be() {
 
 #[test]
 fn a_panic_ends_the_run_names_the_task_and_leaves_no_root_without_a_verdict() {
-    let ((mut topology, source, verdicts), calls, bystander) = (numbers(20), Log::default(), Log::default());
+    let ((mut topology, source, verdicts), calls, bystander) =
+        (numbers(20), Log::default(), Log::default());
     topology.bolt("bolt", 1, diary(&calls)).all_grouping(&source);
     topology.spout("bystander", 1, diary(&bystander));
     let error = topology.build().unwrap().run(Config::default()).unwrap_err();
@@ -219,7 +228,8 @@ fn a_panic_ends_the_run_names_the_task_and_leaves_no_root_without_a_verdict() {
 fn a_restart_policy_replaces_the_bolt_and_fails_only_the_tuple_in_hand() {
     for (unlucky, survives) in [(2, true), (3, false)] {
         let tuples = (0..unlucky).flat_map(|n| [13, n]);
-        let ((mut topology, source, verdicts), calls) = (scripted(tuples, 1, Style::Once), Log::default());
+        let ((mut topology, source, verdicts), calls) =
+            (scripted(tuples, 1, Style::Once), Log::default());
         topology.bolt("bolt", 1, diary(&calls)).all_grouping(&source).restart_on_panic(2);
         let outcome = simulate(topology, Config::default()).finish();
         assert_eq!(calls.take().iter().filter(|&&call| call == "open").count(), 3);
@@ -234,7 +244,9 @@ fn a_restart_policy_replaces_the_bolt_and_fails_only_the_tuple_in_hand() {
 #[test]
 fn a_factory_or_a_fatal_failure_ends_the_run() {
     let (mut topology, source, _) = numbers(1);
-    topology.bolt("bolt", 1, |_| Err::<Batcher, _>(Failure::new("no database"))).all_grouping(&source);
+    topology
+        .bolt("bolt", 1, |_| Err::<Batcher, _>(Failure::new("no database")))
+        .all_grouping(&source);
     let error = topology.build().unwrap().run(Config::default()).unwrap_err();
     assert_eq!(error.to_string(), "task 1 of `bolt`: no database");
 
@@ -280,7 +292,8 @@ fn a_panic_in_a_destructor_or_a_callback_drops_nothing_twice() {
     for (in_destructor, message) in [(true, "in a destructor"), (false, "in a callback")] {
         let (mut topology, dropped) = (TopologyBuilder::new("test"), Log::default());
         let log = dropped.clone();
-        let source = topology.spout("spout", 1, move |_| Fragile(0, log.clone(), in_destructor)).output();
+        let source =
+            topology.spout("spout", 1, move |_| Fragile(0, log.clone(), in_destructor)).output();
         witness(&mut topology, "bolt", 1, &Log::default()).all_grouping(&source);
         let error = simulate(topology, Config::default()).finish().unwrap_err();
         assert_eq!(error.to_string(), format!("task 2 of `spout`: panicked: {message}"));
@@ -290,7 +303,8 @@ fn a_panic_in_a_destructor_or_a_callback_drops_nothing_twice() {
 
 #[test]
 fn stop_drains_what_is_in_flight() {
-    let ((mut topology, source, verdicts), seen) = (scripted(0..50, 1, Style::StayingOpen), Log::default());
+    let ((mut topology, source, verdicts), seen) =
+        (scripted(0..50, 1, Style::StayingOpen), Log::default());
     let seen_stream = witness(&mut topology, "witness", 1, &seen).all_grouping(&source).output();
     topology.bolt("batcher", 1, |_| Batcher::default()).all_grouping(&seen_stream);
     let running = topology.build().unwrap().start(Config::default()).unwrap();

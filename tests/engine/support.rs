@@ -56,7 +56,8 @@ impl<T> Log<T> {
 
     pub(crate) fn wait_for(&self, len: usize) {
         let items = self.0.0.lock().unwrap();
-        let waited = self.0.1.wait_timeout_while(items, PATIENCE, |items| items.len() < len).unwrap();
+        let waited =
+            self.0.1.wait_timeout_while(items, PATIENCE, |items| items.len() < len).unwrap();
         assert!(!waited.1.timed_out(), "the log never reached {len} items");
     }
 }
@@ -175,7 +176,12 @@ impl<F: 'static> Component for Full<F> {
 }
 
 impl<F: FnMut(u64, Receipt, &mut Emitter<u64>) + 'static> Bolt<u64> for Full<F> {
-    fn execute(&mut self, n: Input<u64>, receipt: Receipt, out: &mut Emitter<u64>) -> Result<(), Failure> {
+    fn execute(
+        &mut self,
+        n: Input<u64>,
+        receipt: Receipt,
+        out: &mut Emitter<u64>,
+    ) -> Result<(), Failure> {
         self.0(n.to_native(), receipt, out);
         Ok(())
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use microburst::prelude::*;
 use microburst::tuple::{Key, KeyHasher, MAX_DEPTH, Schema};
 use microburst::{Retained, Tuple, Value, Values, rkyv, values};
 
@@ -56,7 +55,8 @@ fn hash(key: &impl Key, field: usize) -> u64 {
 
 fn assert_travels<T: Tuple + Clone + Send + PartialEq + Debug>(tuple: T) {
     let (mut topology, source, _) = scripted(vec![tuple.clone(); 3], 1, Style::Once);
-    let forwarded = witness(&mut topology, "forward", 1, &Log::default()).all_grouping(&source).output();
+    let forwarded =
+        witness(&mut topology, "forward", 1, &Log::default()).all_grouping(&source).output();
     let output = topology.output("output", &forwarded, 3);
     run_simulated(topology);
     assert_eq!(output.collect::<Vec<_>>(), vec![tuple; 3]);
@@ -72,12 +72,24 @@ fn every_kind_of_tuple_travels_and_its_schema_reads_back() {
     let closed = State::Closed { by: order(State::Open).into(), flags: [true, false] };
     assert_travels(order(State::Split(vec![State::Open, closed])));
     assert_travels(Foreign { table: [(1, 2)].into(), age: SECOND, key: -1 });
-    assert_travels(Pair((7u8, 'é')));
+    assert_travels(Pair((7u8, 'é'), (8, 'e')));
     assert_travels(Some([1u8; 3]));
     assert_travels(Nothing);
     assert_travels(vec![String::from("needs scratch space"); 5000]);
     let map = vec![(Value::from("key"), Value::from(vec![Value::Null]))];
-    assert_travels(values![1, 2i64, 3i16, 4i8, "five", 6.0, 7f32, true, vec![8u8], None::<i32>, map]);
+    assert_travels(values![
+        1,
+        2i64,
+        3i16,
+        4i8,
+        "five",
+        6.0,
+        7f32,
+        true,
+        vec![8u8],
+        None::<i32>,
+        map
+    ]);
 }
 
 #[test]
@@ -97,12 +109,17 @@ fn the_three_forms_have_the_same_bytes_and_hashes() {
     assert_eq!(hashes[1], hash(&"a rather long type", 0));
 
     let foreign = ForeignRef { table: &[(1, 2)].into(), age: &SECOND, key: 3 };
-    assert_eq!(Retained::<Foreign>::new(foreign).unwrap().as_input().deserialize().unwrap().age, SECOND);
+    assert_eq!(
+        Retained::<Foreign>::new(foreign).unwrap().as_input().deserialize().unwrap().age,
+        SECOND
+    );
 }
 
 #[test]
 fn strings_of_every_length_are_archived_as_rkyv_does() {
-    for text in (0..40).flat_map(|len| ["abcdefghij", "é€"].map(|it| it.chars().cycle().take(len).collect::<String>())) {
+    for text in (0..40).flat_map(|len| {
+        ["abcdefghij", "é€"].map(|it| it.chars().cycle().take(len).collect::<String>())
+    }) {
         let ours = Retained::<String>::new(text.as_str()).unwrap();
         let theirs = rkyv::to_bytes::<rkyv::rancor::Error>(&text).unwrap();
         assert_eq!((ours.as_str(), hash(&*ours, 0)), (text.as_str(), hash(&text, 0)));
@@ -115,7 +132,15 @@ fn strings_of_every_length_are_archived_as_rkyv_does() {
 fn the_key_hash_never_changes() {
     assert_eq!(hash(&1u64, 0), 0x4fcd_fcac_ca5a_aa31);
     assert_eq!([hash(&-1i8, 0), hash(&-1i64, 0)], [0xee36_7141_4457_3794; 2]);
-    assert_eq!(["", "the", "microburst", "a key that is longer than one block"].map(|it| hash(&it, 0)), [0xe184_8576_4ba0_3644, 0x6438_d8bd_4b96_f19c, 0xdf9c_75d9_d7f1_6687, 0x40ec_ad9f_37e5_1abd]);
+    assert_eq!(
+        ["", "the", "microburst", "a key that is longer than one block"].map(|it| hash(&it, 0)),
+        [
+            0xe184_8576_4ba0_3644,
+            0x6438_d8bd_4b96_f19c,
+            0xdf9c_75d9_d7f1_6687,
+            0x40ec_ad9f_37e5_1abd
+        ]
+    );
     assert_eq!([hash(&-0.0f64, 0), hash(&0f32, 0)], [hash(&0u8, 0); 2]);
 }
 
@@ -180,7 +205,9 @@ fn a_lying_serializer_is_caught_even_within_the_process() {
         }
     }
 
-    impl<D: rkyv::rancor::Fallible + ?Sized> rkyv::Deserialize<Liar, D> for rkyv::boxed::ArchivedBox<bool> {
+    impl<D: rkyv::rancor::Fallible + ?Sized> rkyv::Deserialize<Liar, D>
+        for rkyv::boxed::ArchivedBox<bool>
+    {
         fn deserialize(&self, _: &mut D) -> Result<Liar, D::Error> {
             Ok(Liar)
         }
@@ -198,11 +225,12 @@ fn a_lying_serializer_is_caught_even_within_the_process() {
 
 #[test]
 fn foreign_bytes_are_validated_to_a_limited_depth() {
-    let nested = |depth| Values(vec![(0..depth).fold(Value::Null, |inner, _| Value::List(vec![inner]))]);
+    let nested =
+        |depth| Values(vec![(0..depth).fold(Value::Null, |inner, _| Value::List(vec![inner]))]);
     let bytes = |values: &Values| rkyv::to_bytes::<rkyv::rancor::Error>(values).unwrap();
     assert!(Retained::<Values>::from_bytes(&bytes(&nested(MAX_DEPTH - 4))).is_ok());
     let error = Retained::<Values>::from_bytes(&bytes(&nested(MAX_DEPTH))).unwrap_err();
-    assert!(error.to_string().contains("maximum subtree depth"), "{error}");
+    assert_eq!(error.to_string(), "invalid tuple: it nests deeper than 64 levels");
 
     let valid = Retained::<Order>::new(order(State::Split(vec![State::Open]))).unwrap();
     let (mut rng, mut refused) = (fastrand::Rng::with_seed(3), 0);

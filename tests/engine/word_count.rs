@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::process::{Command, Output};
 
-const MODES: [&[&str]; 4] = [&[], &["--no-acks"], &["--workers", "2"], &["--workers", "2", "--no-acks"]];
+const MODES: [&[&str]; 4] =
+    [&[], &["--no-acks"], &["--workers", "2"], &["--workers", "2", "--no-acks"]];
 
 fn word_count(contents: &[&[u8]], flags: &[&str]) -> Output {
     let folder = tempfile::tempdir().unwrap();
     let names: Vec<String> = (0..contents.len()).map(|nth| format!("{nth}.txt")).collect();
-    names.iter().zip(contents).for_each(|(name, it)| std::fs::write(folder.path().join(name), it).unwrap());
+    names
+        .iter()
+        .zip(contents)
+        .for_each(|(name, it)| std::fs::write(folder.path().join(name), it).unwrap());
     let example = std::env::current_exe().unwrap().parent().unwrap().join("../examples/word_count");
     let output = Command::new(example).current_dir(&folder).args(names).args(flags).output();
     output.expect("`cargo test` builds the examples, and `cargo test --test` does not")
@@ -30,7 +34,8 @@ fn assert_prints(contents: &[&[u8]], flags: &[&str], expected: &str) {
 
 #[test]
 fn every_mode_equals_a_plain_recount() {
-    let text = [include_str!("../../LICENSE-APACHE"), include_str!("../../README.md")].map(|it| it.repeat(20));
+    let text = [include_str!("../../LICENSE-APACHE"), include_str!("../../README.md")]
+        .map(|it| it.repeat(20));
     for flags in MODES {
         assert_prints(&[text[0].as_bytes(), text[1].as_bytes()], flags, &recount(&text.concat()));
     }
@@ -39,12 +44,17 @@ fn every_mode_equals_a_plain_recount() {
 #[test]
 fn files_as_people_save_them_count_alike() {
     assert_prints(&[b""], &[], "");
-    assert_prints(&[b"\xef\xbb\xbfto be\r\nor not\rto", b"\xef\xbb\xbfbe"], &[], "2\tbe\n2\tto\n1\tnot\n1\tor\n");
+    assert_prints(
+        &[b"\xef\xbb\xbfto be\r\nor not\rto", b"\xef\xbb\xbfbe"],
+        &[],
+        "2\tbe\n2\tto\n1\tnot\n1\tor\n",
+    );
 }
 
 #[test]
 fn a_line_of_10_mb_works_even_as_one_word() {
-    let text = format!("{} {}", "x".repeat(10 << 20), format!("{} ", "y".repeat(999)).repeat(10_000));
+    let text =
+        format!("{} {}", "x".repeat(10 << 20), format!("{} ", "y".repeat(999)).repeat(10_000));
     for flags in [MODES[0], MODES[2]] {
         assert_prints(&[text.as_bytes()], flags, &recount(&text));
     }
@@ -52,7 +62,8 @@ fn a_line_of_10_mb_works_even_as_one_word() {
 
 #[test]
 fn it_shows_the_top_ten_of_the_readme_by_default() {
-    let top: Vec<_> = recount(include_str!("../../README.md")).lines().take(10).map(String::from).collect();
+    let top: Vec<_> =
+        recount(include_str!("../../README.md")).lines().take(10).map(String::from).collect();
     assert!(String::from_utf8(word_count(&[], &[]).stdout).unwrap().lines().eq(top));
 }
 
@@ -61,7 +72,9 @@ fn a_bad_file_is_named_and_nothing_is_printed() {
     for flags in [MODES[0], MODES[2]] {
         let missing = word_count(&[], &[flags, &["absent.txt"]].concat());
         let latin = word_count(&[b"fine", b"fine\ncaf\xe9"], flags);
-        for (output, cause) in [(missing, "absent.txt: No such file"), (latin, "1.txt: line 2 is not UTF-8")] {
+        for (output, cause) in
+            [(missing, "absent.txt: No such file"), (latin, "1.txt: line 2 is not UTF-8")]
+        {
             assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
             assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
         }

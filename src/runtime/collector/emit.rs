@@ -96,7 +96,9 @@ impl Collector {
                 for route in routes {
                     match route {
                         Route::One(picker) => self.targets.push(picker.pick(value)),
-                        Route::All { first, count } => self.targets.extend((0..*count).map(|nth| first.plus(nth))),
+                        Route::All { first, count } => {
+                            self.targets.extend((0..*count).map(|nth| first.plus(nth)))
+                        }
                         Route::Custom(choose, tasks) => {
                             self.chosen.clear();
                             choose(archive, tasks, &mut self.chosen).map_err(|invalid| {

@@ -64,7 +64,10 @@ impl ContainerBytes for Column {
     fn from_bytes(bytes: Bytes) -> Self {
         let sent = columnar::bytes::stash::Stash::<Strings, Bytes>::try_from_bytes(bytes);
         let mut column = Self::default();
-        sent.expect("a whole batch").borrow().into_index_iter().for_each(|word| column.push_into(word));
+        sent.expect("a whole batch")
+            .borrow()
+            .into_index_iter()
+            .for_each(|word| column.push_into(word));
         column
     }
 

@@ -70,9 +70,12 @@ pub(super) fn exchange(size: Size) -> f64 {
     let (total, (results, sums)) = (size.of(EXCHANGED), mpsc::channel());
     let began = Instant::now();
     let mut topology = TopologyBuilder::new("exchange");
-    let source = move |task: &TaskContext| Numbers::<false>(share(total, task.task_index(), THREADS));
+    let source =
+        move |task: &TaskContext| Numbers::<false>(share(total, task.task_index(), THREADS));
     let numbers = topology.spout("numbers", THREADS, source).output();
-    topology.bolt("sum", THREADS, move |_| Sum(0, results.clone())).fields_grouping(&numbers, WholeTuple);
+    topology
+        .bolt("sum", THREADS, move |_| Sum(0, results.clone()))
+        .fields_grouping(&numbers, WholeTuple);
     topology.build().unwrap().run(Config::default().executors(THREADS).acks(false)).unwrap();
     rate(total, began.elapsed(), sums)
 }
@@ -86,9 +89,15 @@ pub(super) fn timely_exchange(size: Size) -> f64 {
         worker.dataflow(|scope| {
             let (numbers, sum) = (input.to_stream(scope), Rc::clone(&sum));
             let by_value = Exchange::new(|&number: &u64| number);
-            let done = numbers.unary::<CapacityContainerBuilder<Vec<()>>, _, _, _>(by_value, "sum", |_, _| {
-                move |input, _| input.for_each(|_, batch| sum.set(sum.get() + batch.drain(..).sum::<u64>()))
-            });
+            let done = numbers.unary::<CapacityContainerBuilder<Vec<()>>, _, _, _>(
+                by_value,
+                "sum",
+                |_, _| {
+                    move |input, _| {
+                        input.for_each(|_, batch| sum.set(sum.get() + batch.drain(..).sum::<u64>()))
+                    }
+                },
+            );
             done.probe_with(&probe);
         });
         let mut batch = Vec::new();

@@ -18,7 +18,12 @@ pub(super) fn on_workers<R: Send + 'static>(
         pin(worker.index());
         work(worker)
     });
-    workers.expect("timely starts").join().into_iter().map(|it| it.expect("a worker ends")).collect()
+    workers
+        .expect("timely starts")
+        .join()
+        .into_iter()
+        .map(|it| it.expect("a worker ends"))
+        .collect()
 }
 
 /// Lets `send` feed each of `rounds`, and steps the dataflow to its end.

@@ -71,7 +71,14 @@ pub(super) fn ours(size: Size, tasks: usize, acks: bool) -> f64 {
     let mut topology = TopologyBuilder::new("words");
     let read = |task: &TaskContext| Lines(text.share(task.task_index(), THREADS).iter());
     let lines = topology.spout("lines", THREADS, read).output();
-    let words = topology.bolt_fn("split", tasks, split).shuffle_grouping(&lines).output();
+    let split = topology.bolt_fn("split", tasks, split);
+    // As in timely, a line is split where it was read, unless there are more tasks to spread it over.
+    let split = if tasks == THREADS {
+        split.identity_grouping(&lines)
+    } else {
+        split.shuffle_grouping(&lines)
+    };
+    let words = split.output();
     let count = move |_: &TaskContext| Count(Table::default(), results.clone());
     topology.bolt("count", tasks, count).fields_grouping(&words, Word::TEXT);
     let report = topology.build().unwrap().run(Config::default().executors(THREADS).acks(acks));
@@ -100,9 +107,13 @@ fn timely_words(size: Size, dataflow: fn(LineStream, Rc<RefCell<Table>>) -> Done
     let tables = on_workers(move |worker| {
         let mut input = InputHandle::<_, CapacityContainerBuilder<Vec<&'static str>>>::new();
         let (probe, table) = (ProbeHandle::new(), Rc::default());
-        worker.dataflow(|scope| _ = dataflow(input.to_stream(scope), Rc::clone(&table)).probe_with(&probe));
+        worker.dataflow(|scope| {
+            _ = dataflow(input.to_stream(scope), Rc::clone(&table)).probe_with(&probe)
+        });
         let rounds = text.share(worker.index(), THREADS).chunks(LINES_PER_ROUND);
-        feed(worker, input, &probe, rounds, |input, lines| lines.iter().for_each(|&line| input.send(line)));
+        feed(worker, input, &probe, rounds, |input, lines| {
+            lines.iter().for_each(|&line| input.send(line))
+        });
         table.take()
     });
     let elapsed = began.elapsed();
@@ -118,7 +129,8 @@ pub(super) fn timely_columnar(size: Size) -> f64 {
                 input.for_each(|time, lines| {
                     let mut session = output.session_with_builder(&time);
                     for line in lines.iter() {
-                        line.split_ascii_whitespace().for_each(|word| session.give(word.as_bytes()));
+                        line.split_ascii_whitespace()
+                            .for_each(|word| session.give(word.as_bytes()));
                     }
                 });
             }
@@ -141,7 +153,8 @@ pub(super) fn timely_strings(size: Size) -> f64 {
                 input.for_each(|time, lines| {
                     let mut session = output.session_with_builder(&time);
                     for line in lines.iter() {
-                        line.split_ascii_whitespace().for_each(|word| session.give(word.to_owned()));
+                        line.split_ascii_whitespace()
+                            .for_each(|word| session.give(word.to_owned()));
                     }
                 });
             }
@@ -150,7 +163,9 @@ pub(super) fn timely_strings(size: Size) -> f64 {
         words.unary::<CapacityContainerBuilder<_>, _, _, _>(by_word, "count", |_, _| {
             move |input, _| {
                 let table = &mut *table.borrow_mut();
-                input.for_each(|_, words| words.drain(..).for_each(|word| count(table, word.as_bytes())));
+                input.for_each(|_, words| {
+                    words.drain(..).for_each(|word| count(table, word.as_bytes()))
+                });
             }
         })
     })

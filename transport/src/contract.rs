@@ -58,11 +58,17 @@ pub trait IContext: Send {
 ///
 /// Dropping a connection closes it with a timeout of [`Config::linger`].
 ///
+/// To implement a client, override `send`, `try_send_with` and `flush`; for a server,
+/// `recv_timeout`, `recv_batch` and `local_addr`. By default each refuses the other direction.
+///
 /// [`Driver`]: crate::Driver
 pub trait IConnection: Send {
     /// Copies a message for `task` into the send buffer. If there is no room, it does what
     /// [`Config::when_full`] says.
-    fn send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError>;
+    fn send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError> {
+        let _ = (task, payload);
+        Err(SendError::ReceiveOnly)
+    }
 
     /// Like [`send`](Self::send), but a large payload goes out without being copied.
     fn send_bytes(&mut self, task: u32, payload: Bytes) -> Result<(), SendError> {
@@ -95,11 +101,17 @@ pub trait IConnection: Send {
         task: u32,
         max_len: usize,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
-    ) -> Result<(), SendError>;
+    ) -> Result<(), SendError> {
+        let _ = (task, max_len, fill);
+        Err(SendError::ReceiveOnly)
+    }
 
     /// Writes what is buffered now, waits up to `timeout` for the rest to go, and says whether the
     /// send buffer is empty.
-    fn flush(&mut self, timeout: Duration) -> Result<bool, SendError>;
+    fn flush(&mut self, timeout: Duration) -> Result<bool, SendError> {
+        let _ = timeout;
+        Err(SendError::ReceiveOnly)
+    }
 
     /// [`flush`](Self::flush) without waiting.
     fn try_flush(&mut self) -> Result<bool, SendError> {
@@ -121,11 +133,17 @@ pub trait IConnection: Send {
     }
 
     /// Waits up to `timeout` for the next message.
-    fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message>, RecvError>;
+    fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message>, RecvError> {
+        let _ = timeout;
+        Err(RecvError::SendOnly)
+    }
 
     /// Replaces the contents of `batch` with the messages that have arrived, waiting up to
     /// `timeout` for the first, and returns their number. This is the fastest way to receive.
-    fn recv_batch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError>;
+    fn recv_batch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
+        let _ = (batch, timeout);
+        Err(RecvError::SendOnly)
+    }
 
     /// Takes the oldest event.
     ///
@@ -137,7 +155,9 @@ pub trait IConnection: Send {
     fn stats(&self) -> Stats;
 
     /// The address that a bound connection listens on. `None` for a client.
-    fn local_addr(&self) -> Option<SocketAddr>;
+    fn local_addr(&self) -> Option<SocketAddr> {
+        None
+    }
 
     /// Closes the connection and hands back what it still held.
     ///

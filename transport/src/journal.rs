@@ -3,13 +3,16 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
-use crate::{Event, Handshake, PeerId, Reason, Stats};
+use crate::{Event, Handshake, Mismatch, PeerId, Reason, Stats};
 
 const MAX_EVENTS: usize = 4096;
+/// Events can quote handshakes, and a refused client repeats its own for as long as it runs.
+const MAX_QUOTED_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 pub(crate) struct Journal {
     events: VecDeque<Event>,
+    quoted_bytes: usize,
     pub(crate) stats: Stats,
     /// Something has happened that `drive` should tell of.
     pub(crate) news: bool,
@@ -53,15 +56,60 @@ impl Journal {
     }
 
     pub(crate) fn next_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+        self.events.pop_front().inspect(|event| self.quoted_bytes -= quoted_bytes(event))
     }
 
     fn push(&mut self, event: Event) {
-        if self.events.len() == MAX_EVENTS {
-            self.events.pop_front();
+        self.quoted_bytes += quoted_bytes(&event);
+        while (self.events.len() == MAX_EVENTS || self.quoted_bytes > MAX_QUOTED_BYTES)
+            && self.next_event().is_some()
+        {
             self.stats.events_dropped += 1;
         }
         self.events.push_back(event);
         self.news = true;
+    }
+}
+
+/// How much of a peer's text an event holds.
+fn quoted_bytes(event: &Event) -> usize {
+    let size = |text: &String| size_of::<String>() + text.len();
+    match event {
+        Event::Up { handshake: Some(Handshake { topology, properties, .. }), .. } => properties
+            .iter()
+            .flat_map(|(name, value)| [name, value])
+            .chain([topology])
+            .map(size)
+            .sum(),
+        Event::Down { reason, .. } | Event::Refused { reason, .. } => match reason {
+            Reason::Mismatch(Mismatch::Topology { server, client }) => size(server) + size(client),
+            Reason::Mismatch(Mismatch::Property { name, server, client }) => {
+                server.iter().chain(client).chain([name]).map(size).sum()
+            }
+            Reason::Mismatch(Mismatch::PropertyOrder { name: text }) | Reason::Rejected(text) => {
+                size(text)
+            }
+            _ => 0,
+        },
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_events_are_kept_within_both_limits() {
+        for (topology_len, pushed, kept) in [(1, 5000, 4096), (3 << 20, 8, 5)] {
+            let mut journal = Journal::default();
+            for _ in 0..pushed {
+                journal
+                    .up(([127, 0, 0, 1], 1).into(), Some(Handshake::new("t".repeat(topology_len))));
+            }
+            assert_eq!(journal.stats.events_dropped, pushed - kept);
+            let oldest = PeerId(pushed - kept + 1);
+            assert!(matches!(journal.next_event(), Some(Event::Up { peer, .. }) if peer == oldest));
+        }
     }
 }

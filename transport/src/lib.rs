@@ -1,4 +1,12 @@
-//! Moves bytes between threads and between hosts.
+//! Moves bytes between threads and between hosts, and accounts for every message.
+//!
+//! An [`IContext`] makes one-way [`IConnection`]s: a [`TcpContext`] over sockets, in its own
+//! protocol or in Apache Storm's, and a [`LocalNetwork`]'s inside one process. Both are set up by a
+//! [`Config`], and start their documentation with an example. A transport of your own can be put to
+//! the same [`conformance`] suite.
+//!
+//! Beneath them, [`wire`] has the codecs with no I/O. For two threads that need no more than a
+//! queue, there are the lock-free [`ring`] and its [`wake`] doorbell.
 
 mod config;
 pub mod conformance;
@@ -31,3 +39,7 @@ pub use tcp::TcpContext;
 #[cfg(feature = "tls")]
 pub use tcp::tls::Tls;
 pub use wire::Protocol;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/transport.md")]
+struct Manual;

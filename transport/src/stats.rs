@@ -40,7 +40,7 @@ pub struct Stats {
     pub failures: BTreeMap<&'static str, u64>,
     /// The latest of those.
     pub last_failure: Option<Reason>,
-    /// Events that were not taken in time. The newest 4,096 are kept.
+    /// Events that were not taken in time. The newest 4,096 are kept, up to 16 MiB.
     pub events_dropped: u64,
     /// Load and back-pressure reports that a Storm server sent.
     pub storm_reports: u64,

@@ -78,24 +78,12 @@ impl IConnection for Sender {
         outcome.unwrap_or(Ok(false))
     }
 
-    fn recv_timeout(&mut self, _: Duration) -> Result<Option<Message>, RecvError> {
-        Err(RecvError::SendOnly)
-    }
-
-    fn recv_batch(&mut self, _: &mut Batch, _: Duration) -> Result<usize, RecvError> {
-        Err(RecvError::SendOnly)
-    }
-
     fn next_event(&mut self) -> Option<Event> {
         self.network.inspect(|board| entry(&mut board.clients, self.id).end.journal.next_event())
     }
 
     fn stats(&self) -> Stats {
         self.network.inspect(|board| board.clients[&self.id].stats())
-    }
-
-    fn local_addr(&self) -> Option<SocketAddr> {
-        None
     }
 
     fn close(&mut self, timeout: Duration) -> CloseReport {
@@ -149,23 +137,6 @@ fn fetch(
 }
 
 impl IConnection for Receiver {
-    fn send(&mut self, _: u32, _: &[u8]) -> Result<(), SendError> {
-        Err(SendError::ReceiveOnly)
-    }
-
-    fn try_send_with(
-        &mut self,
-        _: u32,
-        _: usize,
-        _: &mut dyn FnMut(&mut [u8]) -> usize,
-    ) -> Result<(), SendError> {
-        Err(SendError::ReceiveOnly)
-    }
-
-    fn flush(&mut self, _: Duration) -> Result<bool, SendError> {
-        Err(SendError::ReceiveOnly)
-    }
-
     fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message>, RecvError> {
         self.cursor.next(|batch| fetch(&self.network, self.id, batch, timeout))
     }

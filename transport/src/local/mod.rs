@@ -66,7 +66,7 @@ impl LocalNetwork {
     fn change<T>(&self, change: impl FnOnce(&mut Switchboard) -> T) -> T {
         let mut board = lock(&self.0.board);
         let result = change(&mut board);
-        self.notify(&board);
+        self.notify(&mut board);
         result
     }
 
@@ -80,20 +80,19 @@ impl LocalNetwork {
         let mut board = lock(&self.0.board);
         loop {
             if let Some(answer) = attempt(&mut board) {
-                self.notify(&board);
+                self.notify(&mut board);
                 return Some(answer);
             }
             if deadline.has_passed() {
                 return None;
             }
-            board.waiters += 1;
+            board.has_sleepers = true;
             board = deadline.wait(&self.0.changed, board);
-            board.waiters -= 1;
         }
     }
 
-    fn notify(&self, board: &Switchboard) {
-        if board.waiters > 0 {
+    fn notify(&self, board: &mut Switchboard) {
+        if std::mem::take(&mut board.has_sleepers) {
             self.0.changed.notify_all();
         }
     }

@@ -25,8 +25,8 @@ pub(super) struct Switchboard {
     last_id: Id,
     pub(super) clients: BTreeMap<Id, Client>,
     pub(super) servers: BTreeMap<Id, Server>,
-    /// Threads that are blocked on this board.
-    pub(super) waiters: usize,
+    /// A thread has gone to sleep on this board since the last wake-up, which is a system call.
+    pub(super) has_sleepers: bool,
 }
 
 /// What clients and servers have alike.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::reactor::{Reactor, Slot};
+use super::reactor::{Reactor, Slot, Waiter};
 use crate::wait::Deadline;
 
 /// How long the poller leaves the poll to callers after one of them has used it.
@@ -48,7 +48,7 @@ fn poll(reactor: &Reactor, seen: u64) {
     if reactor.attended.swap(false, Relaxed) {
         thread::park_timeout(STANDBY);
     } else {
-        reactor.wait_or_log(seen, Deadline::Never);
+        reactor.wait_or_log(Waiter::Background, seen, Deadline::Never);
     }
 }
 

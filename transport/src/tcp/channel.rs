@@ -36,6 +36,8 @@ pub(super) trait Stream: Read + Write + Send {
     /// Ends the outgoing direction.
     fn finish(&mut self) -> io::Result<()>;
 
+    fn socket(&self) -> &TcpStream;
+
     /// Whether a read that does not fill its buffer proves that nothing more has arrived.
     fn short_read_drains(&self) -> bool {
         false
@@ -79,6 +81,10 @@ impl Write for Plain {
 impl Stream for Plain {
     fn finish(&mut self) -> io::Result<()> {
         self.0.shutdown(Shutdown::Write)
+    }
+
+    fn socket(&self) -> &TcpStream {
+        &self.0
     }
 
     fn short_read_drains(&self) -> bool {
@@ -162,6 +168,19 @@ impl Channel {
                 Ok(0)
             }
         }
+    }
+
+    /// Sends TCP's acknowledgement of what has been read, and has the next one wait for this call.
+    ///
+    /// On a one-way stream Linux otherwise sends it from inside the read that empties the socket,
+    /// which holds a lone message up for about as long as sending it took.
+    pub(super) fn acknowledge(&self) {
+        let socket = SockRef::from(self.stream.socket());
+        // If this fails, the kernel acknowledges by its own rules.
+        #[cfg(target_os = "linux")]
+        let _ = socket.set_tcp_quickack(true).and_then(|()| socket.set_tcp_quickack(false));
+        #[cfg(not(target_os = "linux"))]
+        let _ = socket;
     }
 
     /// Returns 0 if there is no room; an event will tell when there is.

@@ -91,6 +91,12 @@ struct Lead {
     followers: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Waiter {
+    User,
+    Background,
+}
+
 struct PollWaker(mio::Waker);
 
 impl Wake for PollWaker {
@@ -189,8 +195,8 @@ impl Reactor {
 
     pub(super) fn drive(&self, deadline: Deadline) -> io::Result<bool> {
         let seen = self.generation();
-        self.attended.store(true, Relaxed);
-        self.wait(seen, if self.news.load(SeqCst) { Deadline::Now } else { deadline })?;
+        let deadline = if self.news.load(SeqCst) { Deadline::Now } else { deadline };
+        self.wait(Waiter::User, seen, deadline)?;
         Ok(self.news.swap(false, SeqCst))
     }
 
@@ -212,22 +218,23 @@ impl Reactor {
 
     /// [`wait`](Self::wait) on a user's thread.
     pub(super) fn attend(&self, seen: u64, deadline: Deadline) {
-        self.attended.store(true, Relaxed);
-        self.wait_or_log(seen, deadline);
+        self.wait_or_log(Waiter::User, seen, deadline);
     }
 
     /// For callers with no way to report a broken poll. They carry on, slowly.
-    pub(super) fn wait_or_log(&self, seen: u64, deadline: Deadline) {
-        if let Err(error) = self.wait(seen, deadline) {
+    pub(super) fn wait_or_log(&self, waiter: Waiter, seen: u64, deadline: Deadline) {
+        if let Err(error) = self.wait(waiter, seen, deadline) {
             tracing::error!(%error, "cannot poll");
             std::thread::sleep(Duration::from_millis(100));
         }
     }
 
     /// Leads a turn, or follows one. It does not sleep if the generation is no longer `seen`.
-    fn wait(&self, seen: u64, deadline: Deadline) -> io::Result<()> {
+    fn wait(&self, waiter: Waiter, seen: u64, deadline: Deadline) -> io::Result<()> {
+        let attend = || (waiter == Waiter::User).then(|| self.attended.store(true, Relaxed));
         let mut lead = lock(&self.lead);
         let Some((mut poll, mut events)) = lead.poll.take() else {
+            attend();
             if self.generation() == seen {
                 lead.followers += 1;
                 deadline.wait(&self.next_generation, lead).followers -= 1;
@@ -241,6 +248,7 @@ impl Reactor {
         self.doorbell.retract_sleep();
         self.dispatch(&events, Instant::now());
 
+        attend();
         let mut lead = lock(&self.lead);
         lead.poll = Some((poll, events));
         self.advance(&lead);

@@ -118,24 +118,37 @@ impl Session {
         };
         Ok(Self { tls: tls.map_err(|error| Reason::Tls(error.to_string()))?, socket })
     }
+
+    /// Reads from one record at most.
+    fn read_some(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let processed = self.tls.process_new_packets();
+            match (self.tls.reader().read(buffer), processed) {
+                (Ok(len @ 1..), _) => return Ok(len),
+                (_, Err(error)) => {
+                    // The alert tells the peer why, if there is room for it.
+                    let _ = self.flush();
+                    return Err(io::Error::new(ErrorKind::InvalidData, error));
+                }
+                (Err(error), _) if error.kind() == ErrorKind::WouldBlock => {}
+                // With or without TLS's own goodbye: our framing tells a cut stream.
+                _ => return Ok(0),
+            }
+            self.tls.read_tls(&mut self.socket)?;
+        }
+    }
 }
 
 impl Read for Session {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match self.tls.reader().read(buffer) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // Our own framing tells a cut stream from a finished one.
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
-                outcome => return outcome,
-            }
-            self.tls.read_tls(&mut self.socket)?;
-            if let Err(error) = self.tls.process_new_packets() {
-                // The alert tells the peer why, if there is room for it.
-                let _ = self.flush();
-                return Err(io::Error::new(ErrorKind::InvalidData, error));
-            }
+        let mut len = self.read_some(buffer)?;
+        // Whatever stops this, the next call meets again.
+        while len < buffer.len()
+            && let Ok(more @ 1..) = self.read_some(&mut buffer[len..])
+        {
+            len += more;
         }
+        Ok(len)
     }
 }
 
@@ -163,6 +176,10 @@ impl Stream for Session {
         self.tls.send_close_notify();
         self.flush()?;
         self.socket.finish()
+    }
+
+    fn socket(&self) -> &mio::net::TcpStream {
+        self.socket.socket()
     }
 
     fn is_handshaking(&self) -> bool {

@@ -123,7 +123,7 @@ fn an_old_connection_delivers_nothing_after_a_newer_one() {
 
 #[test]
 fn a_silent_peer_is_reported_and_replaced() {
-    let impatient = |config: &mut Config| config.peer_timeout = Duration::from_millis(500);
+    let impatient = |config: &mut Config| config.peer_timeout = Duration::from_secs(2);
     let (mut host, port) = (Host::with(impatient), Port::new());
     let (mut server, proxy) = (host.bind(&port), Proxy::to(port.address()));
     let mut client = host.connect(&proxy.port);

@@ -3,22 +3,19 @@
 //! Under the background driver a lone message is written by its sender, at once. Messages that
 //! follow closely are gathered: the sender writes each full batch, and the flusher the last one.
 
-use std::net::SocketAddr;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::outbox::Outbox;
 use super::{Client, Phase};
 use crate::slab::copy_of;
 use crate::tcp::Runtime;
 use crate::tcp::reactor::Slot;
 use crate::wait::Deadline;
-use crate::{
-    Batch, CloseReport, Event, IConnection, Message, RecvError, SendError, Stats, WhenFull,
-};
+use crate::{CloseReport, Event, IConnection, SendError, Stats, WhenFull};
 
 /// A message that comes sooner than this after a write is part of a burst. A write takes about a
 /// tenth of it, which bounds what writing at once can cost a busy sender.
@@ -30,7 +27,7 @@ pub(in crate::tcp) struct Sender {
     slot: Arc<Slot<Client>>,
     runtime: Runtime,
     /// The reactor's count of receivers' waits, as of the last lone message.
-    receiver_waits: std::cell::Cell<u64>,
+    receiver_waits: Cell<u64>,
 }
 
 impl Sender {
@@ -45,7 +42,7 @@ impl Sender {
         task: u32,
         len: usize,
         when_full: WhenFull,
-        push: impl FnOnce(&mut Outbox),
+        push: impl FnOnce(&mut Client),
     ) -> Result<(), SendError> {
         let config = &*self.runtime.config;
         config.protocol.check(task, len, config.max_message_bytes)?;
@@ -57,7 +54,7 @@ impl Sender {
         }
         // Whoever made the outbox non-empty has already seen to it that it gets written.
         let is_first = client.outbox.is_empty();
-        push(&mut client.outbox);
+        push(&mut client);
         client.journal.stats.accepted += 1;
         if is_first || client.outbox.bytes() >= client.write_at_bytes {
             self.dispatch(&mut client);
@@ -116,8 +113,8 @@ impl Sender {
 
 impl IConnection for Sender {
     fn send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError> {
-        self.submit(task, payload.len(), self.runtime.config.when_full, |outbox| {
-            outbox.push(task, payload.len(), copy_of(payload));
+        self.submit(task, payload.len(), self.runtime.config.when_full, |client| {
+            client.outbox.push(task, payload.len(), copy_of(payload));
         })
     }
 
@@ -125,8 +122,10 @@ impl IConnection for Sender {
         if payload.len() < SHARE_BYTES {
             return self.send(task, &payload);
         }
-        self.submit(task, payload.len(), self.runtime.config.when_full, |outbox| {
-            outbox.push_shared(task, payload);
+        self.submit(task, payload.len(), self.runtime.config.when_full, |client| {
+            // These bytes fill no buffer of ours, so a batch of them can be four times as large.
+            client.write_at_bytes += payload.len() / 4 * 3;
+            client.outbox.push_shared(task, payload);
         })
     }
 
@@ -136,7 +135,9 @@ impl IConnection for Sender {
         max_len: usize,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> Result<(), SendError> {
-        self.submit(task, max_len, WhenFull::Error, |outbox| outbox.push(task, max_len, fill))
+        self.submit(task, max_len, WhenFull::Error, |client| {
+            client.outbox.push(task, max_len, fill)
+        })
     }
 
     fn flush(&mut self, timeout: Duration) -> Result<bool, SendError> {
@@ -150,24 +151,12 @@ impl IConnection for Sender {
         outcome.unwrap_or(Ok(false))
     }
 
-    fn recv_timeout(&mut self, _: Duration) -> Result<Option<Message>, RecvError> {
-        Err(RecvError::SendOnly)
-    }
-
-    fn recv_batch(&mut self, _: &mut Batch, _: Duration) -> Result<usize, RecvError> {
-        Err(RecvError::SendOnly)
-    }
-
     fn next_event(&mut self) -> Option<Event> {
         self.slot.lock().journal.next_event()
     }
 
     fn stats(&self) -> Stats {
         self.slot.lock().stats()
-    }
-
-    fn local_addr(&self) -> Option<SocketAddr> {
-        None
     }
 
     fn close(&mut self, timeout: Duration) -> CloseReport {

@@ -5,12 +5,13 @@ mod reader;
 mod receiver;
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
+use socket2::SockRef;
 
 use self::peer::Peer;
 pub(super) use self::receiver::Receiver;
@@ -149,6 +150,8 @@ impl Server {
                 self.admit(&hello, now)?;
                 peer.welcome(*hello, &self.config, &mut self.intake.journal, now);
             }
+        } else {
+            peer.rest();
         }
         peer.keep_time(now)
     }
@@ -211,7 +214,10 @@ impl Endpoint for Server {
     }
 
     fn shut(&mut self, now: Instant) {
-        self.listener = None;
+        if let Some(listener) = self.listener.take() {
+            // A child process that is being started shares the socket, and would keep it listening.
+            let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
+        }
         for mut peer in self.peers.drain(..).flatten().filter(|peer| peer.stats().is_some()) {
             peer.leave(Reason::Closed, &self.config, &mut self.intake.journal, now);
             peer.has_left(now);

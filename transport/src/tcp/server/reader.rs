@@ -1,5 +1,7 @@
 //! Turns one peer's bytes into messages in the inbox.
 
+use std::ops::RangeInclusive;
+
 use crate::inbox::Inbox;
 use crate::slab::{BLOCK_BYTES, Pool, Slab, copy_of};
 use crate::wire::native::Control;
@@ -8,6 +10,8 @@ use crate::{Config, Message, PeerId, Protocol, Reason};
 
 /// A block with less room than this is not worth a system call.
 const MIN_READ_BYTES: usize = 4096;
+/// Frames that are costly to move to the next block, and of which a block holds several.
+const LARGE_FRAMES: RangeInclusive<usize> = 2 * MIN_READ_BYTES..=BLOCK_BYTES / 2;
 /// A peer has to send this much of a frame before we allocate for the rest of it.
 const EARNEST_BYTES: usize = 1 << 20;
 
@@ -17,6 +21,8 @@ pub(super) struct Reader {
     stream: Slab,
     /// The least length of the frame that `stream` holds the start of.
     frame_len: usize,
+    /// The length of the latest whole frame.
+    last_len: usize,
     /// Storm's frames are not aligned, so its payloads are copied here.
     copies: Slab,
     pub(super) messages: u64,
@@ -30,6 +36,7 @@ impl Reader {
             parser: Parser::new(config.protocol, Direction::ToServer, config.max_message_bytes),
             stream: Slab::default(),
             frame_len: 0,
+            last_len: 0,
             copies: Slab::default(),
             messages: 0,
             payload_bytes: 0,
@@ -47,13 +54,20 @@ impl Reader {
         read: impl FnOnce(&mut [u8]) -> Result<usize, Reason>,
     ) -> Result<usize, Reason> {
         let held = self.stream.filled().len();
-        let wanted = match self.frame_len {
+        // Until its header says otherwise, we expect a large frame to be followed by its like.
+        let alike = held == 0 && LARGE_FRAMES.contains(&self.last_len);
+        let frame_len = if alike { self.last_len } else { self.frame_len };
+        let wanted = match frame_len {
             ..MIN_READ_BYTES => MIN_READ_BYTES,
             len if held < EARNEST_BYTES => len.min(2 * EARNEST_BYTES) - held,
             len => len - held,
         };
         let space = self.stream.space(wanted, pool);
-        let budget = space.len().min(BLOCK_BYTES);
+        let mut budget = space.len().min(BLOCK_BYTES);
+        if LARGE_FRAMES.contains(&frame_len) {
+            // Stop short of a frame that would not fit this block.
+            budget -= (held + budget) % frame_len;
+        }
         let len = read(&mut space[..budget])?;
         self.stream.commit(len);
         Ok(len)
@@ -89,6 +103,7 @@ impl Reader {
                     let start = offset + Protocol::Native.header_len();
                     inbox.batch.push_in_run(task, start, payload.len());
                     payload_bytes += payload.len();
+                    self.last_len = len;
                     offset += len;
                 }
                 Ok(Parsed::Frame(Frame::Native(control), len)) => {

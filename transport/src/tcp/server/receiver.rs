@@ -10,7 +10,7 @@ use crate::inbox::Cursor;
 use crate::tcp::Runtime;
 use crate::tcp::reactor::Slot;
 use crate::wait::Deadline;
-use crate::{Batch, CloseReport, Event, IConnection, Message, RecvError, SendError, Stats};
+use crate::{Batch, CloseReport, Event, IConnection, Message, RecvError, Stats};
 
 pub(in crate::tcp) struct Receiver {
     source: Source,
@@ -71,23 +71,6 @@ impl Source {
 }
 
 impl IConnection for Receiver {
-    fn send(&mut self, _: u32, _: &[u8]) -> Result<(), SendError> {
-        Err(SendError::ReceiveOnly)
-    }
-
-    fn try_send_with(
-        &mut self,
-        _: u32,
-        _: usize,
-        _: &mut dyn FnMut(&mut [u8]) -> usize,
-    ) -> Result<(), SendError> {
-        Err(SendError::ReceiveOnly)
-    }
-
-    fn flush(&mut self, _: Duration) -> Result<bool, SendError> {
-        Err(SendError::ReceiveOnly)
-    }
-
     fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message>, RecvError> {
         self.cursor.next(|batch| self.source.fetch(batch, timeout))
     }

@@ -11,8 +11,9 @@ use microburst_transport::{Config, Event, IContext, Protocol, Reason, Resolver, 
 use crate::proxy::Proxy;
 use crate::support::*;
 
+/// The send buffer is far larger than the sockets', so a full one cannot drain into them.
 fn small_buffers(config: &mut Config) {
-    config.send_buffer_bytes = 64 << 10;
+    config.send_buffer_bytes = 1 << 20;
     config.recv_buffer_bytes = 64 << 10;
     config.socket_buffer_bytes = Some(64 << 10);
 }
@@ -25,7 +26,7 @@ fn clog(host: &mut Host, client: &mut Connection, server: &Connection) -> u32 {
         while client.try_send(task, &[0; 1001]).is_ok() {
             task += 1;
         }
-        (inbox_is_full && client.flush(Duration::from_millis(20)) == Ok(false)).then_some(task)
+        inbox_is_full.then_some(task)
     })
 }
 

@@ -143,8 +143,10 @@ fn compare() {
 fn main() {
     let args: Vec<_> = env::args().skip(1).collect();
     match &args[..] {
-        [side, broker] if side == "bare" => report(bare, broker),
-        [side, broker] if side == "spout" => report(spout, broker),
+        // The steps can be run one by one against a broker of your own, to profile them.
+        [step, broker] if step == "fill" => fill(broker),
+        [step, broker] if step == "bare" => report(bare, broker),
+        [step, broker] if step == "spout" => report(spout, broker),
         // `cargo test --all-targets` runs this without the flag.
         _ if args.iter().any(|arg| arg == "--bench") => compare(),
         _ => {}

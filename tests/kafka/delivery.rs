@@ -55,6 +55,23 @@ fn fetching_waits_at_the_memory_limit_and_retries_do_not() {
 
 #[test]
 #[ignore = "starts Kafka"]
+fn after_a_long_stall_reading_goes_on_with_no_gap_and_no_repeat() {
+    let topic = Topic::filled(1, 1000);
+    let mut config = topic.spout();
+    (config.max_unacked_bytes, config.kafka.socket_timeout) = (2000, Duration::from_secs(1));
+    let run = Run::custom(&config, 1, MetadataScheme, engine().max_pending(1));
+    let first = run.next();
+    // With nothing acked, a further wait begins only when one has run out.
+    assert!(comes_true(|| run.metrics.counts().fetch_waits > 0));
+    let waits = run.metrics.counts().fetch_waits;
+    assert!(comes_true(|| run.metrics.counts().fetch_waits > waits));
+    first.ack();
+    assert!(run.ack(999).into_iter().map(|(_, offset)| offset).eq(1..1000));
+    run.stop().unwrap();
+}
+
+#[test]
+#[ignore = "starts Kafka"]
 fn a_record_counts_only_when_all_its_tuples_are_acked() {
     #[derive(Clone, Copy)]
     struct Twice;

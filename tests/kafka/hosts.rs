@@ -105,7 +105,10 @@ fn leaders_are_followed_with_read_positions_and_pending_records_kept() {
     let [mut listed, mut registered] = [topic.spout(), topic.spout()];
     listed.kafka.hosts = StaticHosts::new([first.address()]).into();
     registered.kafka.hosts = ZkHosts::new(&root).into();
-    let runs = [listed, registered].map(|config| Run::start(&config, 1));
+    let runs = [listed, registered].map(|mut config| {
+        config.kafka.socket_timeout = Duration::from_secs(2);
+        Run::start(&config, 1)
+    });
     let await_leader = |run: &Run, broker: &Server| {
         let leads = |it: &microburst::kafka::PartitionMetrics| it.leader == Some(broker.address());
         assert!(comes_true(|| run.metrics.partitions().values().all(leads)));

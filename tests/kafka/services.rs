@@ -200,6 +200,7 @@ impl Topic {
         config.progress = in_memory().1;
         config.state_update_interval = Duration::from_millis(10);
         config.kafka.refresh_interval = Duration::from_millis(100);
+        config.kafka.socket_timeout = Duration::from_secs(60);
         config.kafka.fetch_max_wait = Duration::from_millis(20);
         config
     }

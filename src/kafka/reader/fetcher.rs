@@ -19,10 +19,14 @@ use crate::kafka::start::{Reason, resume_offset};
 
 /// A batch closes at this size, or as soon as no more is at hand.
 const BATCH_BYTES: usize = 64 << 10;
+/// While more is at hand, the task is woken once for this much. Executors spin for a while after
+/// each waking, which takes time from librdkafka where cores are few.
+const BURST_BYTES: usize = 1 << 20;
 /// How long a poll waits before the fetcher looks for orders. Records end it at once.
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
-/// A client that is not polled piles up events, so after this long without room it is closed.
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A client that is not polled piles up events, so it is closed after this many socket timeouts
+/// without room.
+const STALL_TIMEOUTS: u32 = 3;
 
 pub(super) enum Order {
     Read(Vec<Cursor>),
@@ -49,6 +53,8 @@ struct Fetcher<'a> {
     cursors: BTreeMap<i32, Cursor>,
     batch: Batch,
     batch_bytes: usize,
+    /// Sent since the task was last woken.
+    unannounced_bytes: usize,
     more_partitions_may_come: bool,
     /// Some cursor is out of range. librdkafka does not say which.
     out_of_range: bool,
@@ -66,19 +72,22 @@ pub(super) fn run(
         cursors: BTreeMap::new(),
         batch: Batch::default(),
         batch_bytes: BATCH_BYTES.min(shared.config.max_unacked_bytes / 4),
+        unannounced_bytes: 0,
         more_partitions_may_come: true,
         out_of_range: false,
     };
     while !shared.budget.is_closed() {
         fetcher.obey_waiting_orders();
+        fetcher.wake_task();
         if fetcher.is_caught_up() {
             fetcher.send(Event::CaughtUp);
+            shared.task.waker().wake_by_ref();
             break;
         } else if fetcher.cursors.is_empty() {
             let Ok(order) = inbox.recv() else { break };
             fetcher.obey(order);
         } else if shared.budget.is_spent() {
-            shared.budget.wait_for_room(STALL_TIMEOUT);
+            fetcher.wait_for_room();
         } else if let Err(error) = fetcher.connect_and_read() {
             shared.tolerate(error)?;
             shared.budget.sleep(RETRY_PAUSE);
@@ -146,23 +155,18 @@ impl Fetcher<'_> {
         let mut meter = FetchMeter::default();
         let mut assigned: BTreeSet<_> = self.cursors.keys().copied().collect();
         while !(budget.is_closed() || self.obey_waiting_orders() || self.cursors.is_empty()) {
-            if budget.is_spent() {
-                for &partition in self.cursors.keys() {
-                    metrics.update(partition, |it| it.counts.fetch_waits += 1);
-                }
-                budget.wait_for_room(STALL_TIMEOUT);
-                if budget.is_spent() {
-                    break;
-                }
+            if budget.is_spent() && !self.wait_for_room() {
+                break;
             }
 
-            let interruption = self.fill_batch(client);
+            let interruption = self.read_burst(client);
             self.flush();
             match interruption {
                 None => {}
                 Some(ClientError::PartitionEOF(partition)) => self.reach_end(client, partition),
                 Some(error) => self.complain(client, error)?,
             }
+            self.wake_task();
             if self.out_of_range {
                 break;
             }
@@ -181,8 +185,18 @@ impl Fetcher<'_> {
         Ok(())
     }
 
+    /// Returns whether there is room now.
+    fn wait_for_room(&self) -> bool {
+        let Shared { config, budget, metrics, .. } = self.shared;
+        for &partition in self.cursors.keys() {
+            metrics.update(partition, |it| it.counts.fetch_waits += 1);
+        }
+        budget.wait_for_room(config.kafka.socket_timeout.saturating_mul(STALL_TIMEOUTS));
+        !budget.is_spent()
+    }
+
     /// Waits for a record, then takes as many more as are at hand and fit.
-    fn fill_batch(&mut self, client: &Client) -> Option<ClientError> {
+    fn read_burst(&mut self, client: &Client) -> Option<ClientError> {
         let mut timeout = POLL_TIMEOUT;
         // Where the present run of one partition's records must stop.
         let mut run: Option<(i32, i64)> = None;
@@ -209,7 +223,10 @@ impl Fetcher<'_> {
                 return None;
             }
             self.batch.push(record);
-            if self.batch.memory_bytes() >= self.batch_bytes || self.shared.budget.is_spent() {
+            if self.batch.memory_bytes() >= self.batch_bytes {
+                self.flush();
+            }
+            if self.unannounced_bytes >= BURST_BYTES || self.shared.budget.is_spent() {
                 return None;
             }
         }
@@ -305,7 +322,9 @@ impl Fetcher<'_> {
         Ok(())
     }
 
-    fn send_batch(&self, batch: Batch) {
+    /// [`wake_task`](Self::wake_task) must follow before this thread waits for anything.
+    fn send_batch(&mut self, batch: Batch) {
+        self.unannounced_bytes += batch.memory_bytes();
         self.shared.budget.spend(batch.memory_bytes());
         self.send(Event::Fetched(batch));
     }
@@ -313,7 +332,12 @@ impl Fetcher<'_> {
     fn send(&self, event: Event) {
         // If the task is gone, the budget is closed too, and that ends this thread.
         let _ = self.events.send(event);
-        self.shared.task.waker().wake_by_ref();
+    }
+
+    fn wake_task(&mut self) {
+        if std::mem::take(&mut self.unannounced_bytes) > 0 {
+            self.shared.task.waker().wake_by_ref();
+        }
     }
 }
 

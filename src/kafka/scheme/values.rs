@@ -30,6 +30,14 @@ pub enum ValuesScheme {
 
 impl ValuesScheme {
     /// The names to declare for the spout's stream.
+    ///
+    /// ```
+    /// # use microburst::kafka::{KafkaSpout, SpoutConfig, StaticHosts};
+    /// # let config = SpoutConfig::new(StaticHosts::new(["kafka-1"]), "lines", "id");
+    /// # let mut topology = microburst::TopologyBuilder::new("example");
+    /// let fields = config.kafka.scheme.fields();
+    /// topology.spout("lines", 1, move |_| KafkaSpout::new(&config)).output_fields(fields.iter());
+    /// ```
     pub fn fields(self) -> Fields {
         match self {
             Self::Raw => Fields::new(["bytes"]),

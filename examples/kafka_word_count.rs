@@ -1,4 +1,4 @@
-//! Counts the words of a Kafka topic, at least once.
+//! Counts the words of a Kafka topic, at least once, or with Trident exactly once.
 
 mod common;
 
@@ -12,9 +12,11 @@ use std::{io, thread};
 
 use clap::Parser;
 use microburst::kafka::{
-    KafkaMetrics, KafkaSpout, Progress, SpoutConfig, StaticHosts, StringScheme,
+    KafkaMetrics, KafkaSpout, KafkaTopic, Progress, SpoutConfig, StaticHosts, StringScheme,
 };
 use microburst::prelude::*;
+use microburst::store::{FileStore, Store};
+use microburst::trident::{self, MapState, Opaque, StoreMap, TridentBuilder};
 use microburst::{BuildError, Output, Report, Running, Topology};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -36,6 +38,12 @@ struct Args {
     /// The folder that keeps progress
     #[arg(long, value_name = "DIR")]
     state: PathBuf,
+    /// Keep the counts in the state folder too, so that they are totals over all runs, whatever crashes
+    #[arg(long)]
+    exactly_once: bool,
+    /// How many records a batch takes from each partition
+    #[arg(long, value_name = "N", default_value_t = 50_000, requires = "exactly_once", value_parser = clap::value_parser!(u64).range(1..))]
+    batch_records: u64,
     /// Finish at the present end of the topic
     #[arg(long)]
     until_caught_up: bool,
@@ -58,15 +66,16 @@ impl Args {
     }
 }
 
+fn split(line: Input<String>, out: &mut Emitter<Word>) -> Result<(), Failure> {
+    common::split(line.strip_prefix('\u{feff}').unwrap_or(&line), out)
+}
+
 fn word_count(
     config: SpoutConfig,
     metrics: KafkaMetrics,
 ) -> Result<(Topology, Output<WordCount>), BuildError> {
     let read = move |_: &TaskContext| {
         KafkaSpout::with_scheme(&config, StringScheme).map(|spout| spout.with_metrics(&metrics))
-    };
-    let split = |line: Input<String>, out: &mut Emitter<Word>| {
-        common::split(line.strip_prefix('\u{feff}').unwrap_or(&line), out)
     };
 
     let mut topology = TopologyBuilder::new("kafka-word-count");
@@ -92,7 +101,7 @@ fn supervise(running: Running) -> Result<Report, Box<dyn Error>> {
     Ok(running.wait()?)
 }
 
-fn run(config: SpoutConfig, top: usize) -> Result<(), Box<dyn Error>> {
+fn count_at_least_once(config: SpoutConfig, top: usize) -> Result<(), Box<dyn Error>> {
     let metrics = KafkaMetrics::new();
     let (topology, totals) = word_count(config, metrics.clone())?;
     // The totals leave in one call, which may spill as much as the count table holds.
@@ -111,6 +120,29 @@ fn run(config: SpoutConfig, top: usize) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+fn count_exactly_once(config: &SpoutConfig, args: &Args) -> Result<(), Box<dyn Error>> {
+    let topic = KafkaTopic::new(&config.kafka, StringScheme)?;
+    let topic = topic.batch_records(args.batch_records).skip_bad_records();
+    let topic = if args.until_caught_up { topic.until_caught_up() } else { topic };
+    let store: Arc<dyn Store> = Arc::new(FileStore::open(&args.state)?);
+    let counts = MapState::opaque(StoreMap::open(Arc::clone(&store), "counts")?);
+
+    // A topology's name has no dots. With the topic in it, another topic's folder is refused.
+    let name = format!("kafka-word-count-{}", args.topic.replace('.', "%"));
+    let topology = TridentBuilder::new(name).store(store);
+    topology
+        .stream("lines", 2, Opaque(topic))
+        .flat_map(split)
+        .group_by_ref(|word| word.text.as_str())
+        .persistent_aggregate("counts", &counts, trident::Count);
+    let report = supervise(topology.build()?.start(Config::default())?)?;
+
+    let totals = counts.entries()?.into_iter().map(|(word, count)| WordCount { word, count });
+    common::print_top(totals.collect(), args.top)?;
+    eprintln!("these are the totals of all runs; this one took {:.2?}", report.elapsed);
+    Ok(())
+}
+
 fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time().init();
     let args = Args::parse();
@@ -119,7 +151,11 @@ fn main() -> ExitCode {
         eprintln!("kafka_word_count: {error}");
         return ExitCode::from(2);
     }
-    match run(config, args.top) {
+    let counted = match args.exactly_once {
+        true => count_exactly_once(&config, &args),
+        false => count_at_least_once(config, args.top),
+    };
+    match counted {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("kafka_word_count: {error}");

@@ -29,6 +29,7 @@ extern crate self as microburst;
 mod ack;
 mod component;
 mod config;
+pub mod drpc;
 mod failure;
 mod file;
 mod flow;
@@ -46,6 +47,7 @@ pub mod store;
 pub mod testkit;
 mod topology;
 pub mod traffic;
+pub mod trident;
 pub mod tuple;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -43,6 +43,7 @@ mod retry;
 mod scheme;
 mod spout;
 mod start;
+mod trident;
 mod warnings;
 
 pub use batch::Record;
@@ -62,3 +63,4 @@ pub use scheme::{
 };
 pub use spout::KafkaSpout;
 pub use start::{SkipTo, StartOffset};
+pub use trident::{ArchivedOffsetRange, KafkaTopic, OffsetRange, OffsetRangeRef};

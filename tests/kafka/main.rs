@@ -8,6 +8,8 @@ mod bolt;
 mod config;
 mod delivery;
 mod hosts;
+#[path = "../trident/killing.rs"]
+mod killing;
 mod run;
 mod schemes;
 #[path = "../store/server.rs"]
@@ -17,5 +19,6 @@ mod shutdown;
 mod soak;
 mod start;
 mod takeover;
+mod trident;
 mod word_count;
 mod worker;

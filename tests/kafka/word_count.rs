@@ -24,7 +24,7 @@ static EXAMPLE: LazyLock<PathBuf> = LazyLock::new(|| {
     messages.lines().find_map(executable).expect("the example builds")
 });
 
-fn command(topic: &Topic, state: &Path) -> Command {
+pub(crate) fn command(topic: &Topic, state: &Path) -> Command {
     let port = topic.brokers.rsplit(':').next().unwrap();
     let mut command = Command::new(&*EXAMPLE);
     command.args(["--brokers", port, "--topic", &topic.name, "--state"]).arg(state);
@@ -32,7 +32,7 @@ fn command(topic: &Topic, state: &Path) -> Command {
 }
 
 /// The exit status, standard output and standard error.
-fn catch_up(topic: &Topic, state: &Path, more: &[&str]) -> (i32, String, String) {
+pub(crate) fn catch_up(topic: &Topic, state: &Path, more: &[&str]) -> (i32, String, String) {
     let output = command(topic, state).arg("--until-caught-up").args(more).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code().unwrap(), text(output.stdout), text(output.stderr))

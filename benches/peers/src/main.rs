@@ -16,6 +16,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const GROUPS: &[&[Case]] = &[
     #[cfg(feature = "engine")]
     engine::CASES,
+    #[cfg(feature = "engine")]
+    engine::trident::CASES,
     #[cfg(feature = "tcp")]
     tcp::CASES,
 ];

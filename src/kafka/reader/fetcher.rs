@@ -341,7 +341,7 @@ impl Fetcher<'_> {
     }
 }
 
-fn record_of<'a>(message: &'a BorrowedMessage<'_>) -> Record<'a> {
+pub(in crate::kafka) fn record_of<'a>(message: &'a BorrowedMessage<'_>) -> Record<'a> {
     Record {
         // A batch does not keep it.
         topic: "",

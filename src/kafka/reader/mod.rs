@@ -7,7 +7,7 @@
 
 mod budget;
 mod fetch_meter;
-mod fetcher;
+pub(super) mod fetcher;
 mod saver;
 mod scout;
 

@@ -4,6 +4,7 @@ mod column;
 mod numbers;
 mod text;
 mod timely_driver;
+pub(crate) mod trident;
 mod words;
 
 use crate::harness::Case;

@@ -1,0 +1,101 @@
+//! Counts the words of text files exactly once, however often it is killed and started again.
+
+#[allow(dead_code, reason = "Trident does the counting here")]
+mod common;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+use microburst::Line;
+use microburst::prelude::*;
+use microburst::store::{FileStore, Store};
+use microburst::trident::{Count, Files, MapState, StoreMap, Transactional, TridentBuilder};
+
+use common::{Word, WordCount};
+
+type Counts = MapState<String, u64, StoreMap<String, u64>>;
+
+/// Counts words exactly once, and prints `COUNT<TAB>WORD`. Started again, it carries on.
+#[derive(Parser)]
+struct Args {
+    /// UTF-8 text files, each one partition
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// The folder that keeps the counts and the progress
+    #[arg(long, value_name = "DIR")]
+    state: PathBuf,
+    /// How many lines a batch takes from each file
+    #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u64).range(1..))]
+    batch_lines: u64,
+    /// How many tasks each operation has. It may differ from run to run
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=64))]
+    parallelism: u16,
+    /// How many words to print; 0 prints all
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// Stay up, and answer `GET /drpc/words/<words>` with the sum of their counts (feature `http`)
+    #[arg(long, value_name = "ADDR")]
+    drpc: Option<String>,
+}
+
+fn run(args: Args) -> Result<(), Box<dyn Error>> {
+    let files = Files::open(&args.files)?.batch_lines(args.batch_lines);
+    let store: Arc<dyn Store> = Arc::new(FileStore::open(&args.state)?);
+    let counts: Counts = MapState::transactional(StoreMap::open(Arc::clone(&store), "counts")?);
+
+    let topology = TridentBuilder::new("trident-word-count").store(store);
+    topology
+        .stream("lines", args.parallelism.into(), Transactional(files))
+        .flat_map(|line: Input<Line>, out: &mut Emitter<Word>| common::split(&line.text, out))
+        .group_by_ref(|word| word.text.as_str())
+        .persistent_aggregate("counts", &counts, Count);
+    let _server = args.drpc.map(|address| serve(&topology, &counts, &address)).transpose()?;
+    let report = topology.build()?.run(Config::default())?;
+
+    let totals: Vec<_> =
+        counts.entries()?.into_iter().map(|(word, count)| WordCount { word, count }).collect();
+    let (words, distinct) = (totals.iter().map(|total| total.count).sum::<u64>(), totals.len());
+    common::print_top(totals, args.top)?;
+    eprintln!("{words} words, {distinct} distinct; this run took {:.2?}", report.elapsed);
+    Ok(())
+}
+
+#[cfg(feature = "http")]
+fn serve(
+    topology: &TridentBuilder,
+    counts: &Counts,
+    address: &str,
+) -> std::io::Result<impl Drop + use<>> {
+    use microburst::drpc::{Drpc, HttpServer};
+    use microburst::trident::Sum;
+
+    let drpc = Drpc::default();
+    topology
+        .drpc_stream(&drpc, "words")
+        .flat_map(|words: Input<String>, out: &mut Emitter<Word>| common::split(&words, out))
+        .group_by_ref(|word| word.text.as_str())
+        .map_get(counts, |_, count, out: &mut Emitter<u64>| Ok(out.emit(count.unwrap_or(0))?))
+        .aggregate(Sum(|count: Input<u64>| count.to_native()))
+        .reply_json(&drpc);
+    let server = HttpServer::bind(&drpc, address)?;
+    eprintln!("serving http://{}/drpc/words/", server.address());
+    Ok(server)
+}
+
+#[cfg(not(feature = "http"))]
+fn serve(_: &TridentBuilder, _: &Counts, _: &str) -> std::io::Result<()> {
+    Err(std::io::Error::other("--drpc needs a build with `--features http`"))
+}
+
+fn main() -> ExitCode {
+    match run(Args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("trident_word_count: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! The operations that have been declared, each of which becomes a component of the engine.
+//!
+//! They are declared to the engine only at the end, when it is known which spouts share a master.
+
+use std::sync::Arc;
+
+use super::batch::{COMMITS, MARKERS};
+use super::master::{Coordinate, Settings};
+use super::stage::{Operation, Position, Stage};
+use super::{Guarantee, Kind, SpoutContext, TridentError};
+use crate::store::Store;
+use crate::{DEFAULT_STREAM, Failure, Input, Stream, TaskId, TopologyBuilder, Tuple};
+
+pub(super) struct Graph {
+    pub(super) name: String,
+    pub(super) engine: TopologyBuilder,
+    pub(super) nodes: Vec<Node>,
+    pub(super) states: Vec<DeclaredState>,
+    /// `None` keeps progress in memory.
+    pub(super) store: Option<Arc<dyn Store>>,
+    pub(super) settings: Settings,
+    pub(super) required: Guarantee,
+    /// Components that must run on worker 0.
+    pub(super) local: Vec<String>,
+    /// The first mistake in a call that has no way to return it.
+    pub(super) misuse: Option<TridentError>,
+}
+
+pub(super) struct Node {
+    pub(super) id: String,
+    pub(super) parallelism: usize,
+    /// The first source of its connected part of the graph.
+    pub(super) group: usize,
+    /// How the batches that leave it are replayed. `None` for DRPC requests, which never are.
+    pub(super) kind: Option<Kind>,
+    pub(super) awaits_commit: bool,
+    pub(super) has_subscribers: bool,
+    pub(super) spout: Option<SpoutNode>,
+    pub(super) declare: Declare,
+}
+
+pub(super) type Declare = Box<dyn FnOnce(&mut TopologyBuilder, &Wiring)>;
+pub(super) type OpenCoordinator =
+    Box<dyn Fn(&SpoutContext) -> Result<Box<dyn Coordinate>, Failure> + Send>;
+
+pub(super) struct SpoutNode {
+    pub(super) open_coordinator: OpenCoordinator,
+    pub(super) needs: Needs,
+}
+
+pub(super) struct DeclaredState {
+    pub(super) name: String,
+    pub(super) kind: Kind,
+    pub(super) input: Kind,
+}
+
+/// What a node learns when the graph is complete.
+pub(super) struct Wiring<'a> {
+    pub(super) id: &'a str,
+    pub(super) master: &'a str,
+    pub(super) has_subscribers: bool,
+    pub(super) store: &'a Arc<dyn Store>,
+    pub(super) store_may_block: bool,
+}
+
+/// What an operation asks of its tasks.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Needs {
+    pub(super) commits: bool,
+    pub(super) may_block: bool,
+    pub(super) is_local: bool,
+}
+
+/// A node's output, and how it is divided among the tasks of the next.
+pub(super) struct Edge<T> {
+    pub(super) node: usize,
+    pub(super) route: Route<T>,
+}
+
+/// Picks one of a number of tasks.
+pub(super) type Partitioner<T> = Arc<dyn Fn(Input<T>, usize) -> usize + Send + Sync>;
+
+pub(super) enum Route<T> {
+    /// To the task of the same number, if there are as many. Otherwise like `Shuffle`.
+    Identity,
+    Shuffle,
+    Broadcast,
+    /// By these fields, or by the whole tuple.
+    Fields(Option<Vec<String>>),
+    Custom(Partitioner<T>),
+}
+
+impl<T> Clone for Edge<T> {
+    fn clone(&self) -> Self {
+        Self { node: self.node, route: self.route.clone() }
+    }
+}
+
+impl<T> Clone for Route<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Identity => Self::Identity,
+            Self::Shuffle => Self::Shuffle,
+            Self::Broadcast => Self::Broadcast,
+            Self::Fields(names) => Self::Fields(names.clone()),
+            Self::Custom(partitioner) => Self::Custom(Arc::clone(partitioner)),
+        }
+    }
+}
+
+impl Graph {
+    pub(super) fn refuse(&mut self, cause: impl Into<String>) {
+        self.misuse.get_or_insert(TridentError::Misuse(cause.into()));
+    }
+
+    pub(super) fn add_source(
+        &mut self,
+        id: &str,
+        parallelism: usize,
+        spout: Option<(Kind, SpoutNode)>,
+        declare: Declare,
+    ) -> usize {
+        let (group, (kind, spout)) = (self.nodes.len(), spout.unzip());
+        let (id, awaits_commit, has_subscribers) = (id.into(), false, false);
+        let node =
+            Node { id, parallelism, group, kind, awaits_commit, has_subscribers, spout, declare };
+        self.nodes.push(node);
+        group
+    }
+
+    /// The weakest kind among the inputs.
+    pub(super) fn kind_of<T>(&self, inputs: &[Edge<T>]) -> Option<Kind> {
+        inputs.iter().map(|edge| self.nodes[edge.node].kind).min().flatten()
+    }
+
+    pub(super) fn add_stage<O: Operation>(
+        &mut self,
+        id: String,
+        (inputs, parallelism): (&[Edge<O::Input>], usize),
+        needs: Needs,
+        mut make: impl FnMut(Position) -> O + Send + 'static,
+    ) -> usize {
+        let group = self.connect(inputs);
+        let upstream = || inputs.iter().map(|edge| &self.nodes[edge.node]);
+        let awaits_commit = needs.commits || upstream().any(|node| node.awaits_commit);
+        // No ack confirms that new values have all arrived before they are committed in their turn.
+        let kind =
+            self.kind_of(inputs).map(|it| if needs.commits { it.min(Kind::Opaque) } else { it });
+        let mut senders = 0;
+        let subscriptions: Vec<_> = (upstream().zip(inputs))
+            .map(|(node, edge)| {
+                let route = match &edge.route {
+                    Route::Identity if node.parallelism != parallelism => Route::Shuffle,
+                    route => route.clone(),
+                };
+                senders += if matches!(route, Route::Identity) { 1 } else { node.parallelism };
+                (node.id.clone(), route)
+            })
+            .collect();
+
+        let declare = Box::new(move |engine: &mut TopologyBuilder, wiring: &Wiring| {
+            let position =
+                Position { senders, awaits_commit, has_subscribers: wiring.has_subscribers };
+            let mut bolt =
+                engine.bolt(wiring.id, parallelism, move |_| Stage::new(make(position), position));
+            bolt.stream(MARKERS);
+            for (upstream, route) in subscriptions {
+                bolt = subscribe(bolt, &upstream, route);
+            }
+            if awaits_commit {
+                bolt = bolt.all_grouping(&stream_of(wiring.master, COMMITS));
+            }
+            if needs.may_block {
+                bolt.dedicated_thread();
+            }
+        });
+        self.local.extend(needs.is_local.then(|| id.clone()));
+        let (has_subscribers, spout) = (false, None);
+        let node =
+            Node { id, parallelism, group, kind, awaits_commit, has_subscribers, spout, declare };
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    /// Joins the inputs' groups, and returns the result.
+    fn connect<T>(&mut self, inputs: &[Edge<T>]) -> usize {
+        let mut groups: Vec<_> = inputs.iter().map(|edge| self.nodes[edge.node].group).collect();
+        groups.sort_unstable();
+        groups.dedup();
+        let requests = groups.iter().map(|&it| &self.nodes[it]).find(|it| it.kind.is_none());
+        if let (Some(Node { id, .. }), [_, _, ..]) = (requests, &groups[..]) {
+            self.refuse(format!("`{id}` is a DRPC stream, and cannot meet another spout's"));
+        }
+        for node in self.nodes.iter_mut().filter(|node| groups.contains(&node.group)) {
+            node.group = groups[0];
+        }
+        inputs.iter().for_each(|edge| self.nodes[edge.node].has_subscribers = true);
+        groups[0]
+    }
+}
+
+pub(super) fn stream_of<T: Tuple>(component: &str, stream: crate::StreamId<T>) -> Stream<T> {
+    Stream::named(component, stream.name())
+}
+
+fn subscribe<'a, O: Operation>(
+    bolt: crate::Declarer<'a, Stage<O>>,
+    upstream: &str,
+    route: Route<O::Input>,
+) -> crate::Declarer<'a, Stage<O>> {
+    let tuples = Stream::<O::Input>::named(upstream, DEFAULT_STREAM);
+    let markers = stream_of(upstream, MARKERS);
+    let bolt = match route {
+        Route::Identity => return bolt.identity_grouping(&tuples).identity_grouping(&markers),
+        Route::Shuffle => bolt.shuffle_grouping(&tuples),
+        Route::Broadcast => bolt.all_grouping(&tuples),
+        Route::Fields(None) => bolt.fields_grouping(&tuples, crate::WholeTuple),
+        Route::Fields(Some(names)) => {
+            bolt.fields_grouping(&tuples, names.iter().map(String::as_str).collect::<Vec<_>>())
+        }
+        Route::Custom(pick) => {
+            bolt.custom_grouping(&tuples, move |tuple, tasks: &[TaskId], chosen: &mut Vec<_>| {
+                chosen.push(tasks[pick(tuple, tasks.len()) % tasks.len()]);
+            })
+        }
+    };
+    bolt.all_grouping(&markers)
+}

@@ -1,0 +1,227 @@
+//! The spout that drives one connected group of Trident spouts.
+//!
+//! It runs their coordinators too. So the coordinator that is asked for readiness is the one that hears
+//! of success, and one write to the store records a commit and all the batches that it makes room for.
+
+mod coordinator;
+mod machine;
+
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::batch::{COMMITS, Commit, SUCCESSES, Start, Success};
+use super::progress::Writes;
+use super::{Batch, Readiness};
+use crate::store::{Store, StoreError};
+use crate::{
+    Component, Drain, FailReason, Failure, Next, Spout, SpoutEmitter, StreamId, TaskContext,
+};
+pub(super) use coordinator::{Coordinate, TridentSpoutCoordinator};
+use machine::{MasterBatchCoordinator, Opening};
+
+/// How soon to try again when the store or a coordinator had a passing failure.
+const RETRY: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub(super) struct Settings {
+    pub(super) max_in_flight: usize,
+    pub(super) max_failures: Option<u32>,
+    pub(super) batch_interval: Duration,
+}
+
+/// A spout of the group, and the name of the stream that starts its batches.
+pub(super) type Member = (String, Box<dyn Coordinate>);
+
+pub(super) struct Master {
+    machine: MasterBatchCoordinator,
+    members: Vec<Member>,
+    store: Arc<dyn Store>,
+    settings: Settings,
+    context: TaskContext,
+    /// Nothing is sent while these are not durable.
+    unsaved: Writes,
+    /// Batches to send, with each member's metadata.
+    starting: Vec<(Batch, Vec<Vec<u8>>)>,
+    /// A batch whose commit was acked, and whose success is yet to be sent.
+    committed: Option<Batch>,
+    throttled_until: Instant,
+    draining: bool,
+    gave_up: Option<Failure>,
+}
+
+impl Master {
+    pub(super) fn new(
+        mut members: Vec<Member>,
+        store: Arc<dyn Store>,
+        settings: Settings,
+        context: &TaskContext,
+    ) -> Result<Self, Failure> {
+        if !context.acks_enabled() {
+            return Err(Failure::new("Trident needs acks, and the configuration turns them off"));
+        }
+        let (mut epoch, mut committed, mut last_started) = (0, 0, 0);
+        for recovered in members.iter().map(|(_, member)| member.recovered()) {
+            epoch = recovered.lease.epoch().max(epoch);
+            committed = recovered.committed.max(committed);
+            last_started = recovered.last_started.max(last_started);
+        }
+        if committed > 0 {
+            members.iter_mut().try_for_each(|(_, member)| member.success(committed))?;
+        }
+        let machine =
+            MasterBatchCoordinator::new(epoch, committed + 1, last_started, settings.max_in_flight);
+        Ok(Self {
+            machine,
+            members,
+            store,
+            settings,
+            context: context.clone(),
+            unsaved: Writes::default(),
+            starting: Vec::new(),
+            committed: None,
+            throttled_until: context.now(),
+            draining: false,
+            gave_up: None,
+        })
+    }
+
+    /// Stages every batch that can start, and says what the next one waits for.
+    fn start_batches(&mut self, now: Instant) -> Result<Next, Failure> {
+        loop {
+            match self.machine.opening(now) {
+                Opening::Full => return Ok(Next::Idle),
+                Opening::BackOff(until) => return Ok(Next::IdleUntil(until)),
+                Opening::Replay => {}
+                Opening::New(txid) => match self.readiness(txid)? {
+                    Readiness::Ready if now < self.throttled_until => {
+                        return Ok(Next::IdleUntil(self.throttled_until));
+                    }
+                    Readiness::Ready => self.throttled_until = now + self.settings.batch_interval,
+                    Readiness::AskAgainIn(wait) => {
+                        return Ok(now.checked_add(wait).map_or(Next::Idle, Next::IdleUntil));
+                    }
+                    Readiness::Idle => return Ok(Next::Idle),
+                    Readiness::Exhausted => return Ok(Next::Done),
+                },
+            }
+            let batch = self.machine.start();
+            let members = self.members.iter_mut();
+            let metadata = members.map(|(_, it)| it.initialize(batch.txid, &mut self.unsaved));
+            match metadata.collect() {
+                Ok(metadata) => self.starting.push((batch, metadata)),
+                Err(failure) if failure.is_fatal() => return Err(failure),
+                Err(failure) => self.replay(batch, &failure.to_string()),
+            }
+            self.gave_up.take().map_or(Ok(()), Err)?;
+        }
+    }
+
+    fn readiness(&mut self, txid: u64) -> Result<Readiness, Failure> {
+        let mut soonest = Readiness::Exhausted;
+        for (stream, member) in &mut self.members {
+            soonest = soonest.min(match member.is_ready(txid, self.draining) {
+                Err(failure) if !failure.is_fatal() => {
+                    tracing::warn!(stream, %failure, "cannot tell whether a batch is ready");
+                    Readiness::AskAgainIn(RETRY)
+                }
+                readiness => readiness?,
+            });
+        }
+        Ok(soonest)
+    }
+
+    /// Says whether all is durable now. The same writes can safely be tried again.
+    fn save(&mut self) -> Result<bool, Failure> {
+        if self.unsaved.is_empty() {
+            return Ok(true);
+        }
+        let leases = self.members.iter().map(|(_, member)| &member.recovered().lease);
+        match self.store.commit(&leases.fold(self.unsaved.0.clone(), |all, it| all.under(it))) {
+            Ok(()) => self.unsaved = Writes::default(),
+            Err(error @ StoreError::Unavailable { .. }) => tracing::warn!(%error, "cannot save"),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(self.unsaved.is_empty())
+    }
+
+    fn send(&mut self, out: &mut SpoutEmitter<(), Batch>) -> Result<(), Failure> {
+        if let Some(batch) = self.committed.take() {
+            self.members.iter_mut().try_for_each(|(_, member)| member.success(batch.txid))?;
+            out.to(SUCCESSES)?.emit(Success(batch))?;
+        }
+        if let Some(batch) = self.machine.start_commit() {
+            let mut root = out.root();
+            root.to(COMMITS)?.emit(Commit(batch))?;
+            root.commit(batch);
+        }
+        let oldest_txid = self.machine.oldest_txid();
+        for (batch, metadata) in mem::take(&mut self.starting) {
+            let mut root = out.root();
+            for ((stream, _), metadata) in self.members.iter().zip(metadata) {
+                let start = Start { batch, oldest_txid, metadata };
+                root.to(StreamId::<Start>::new(stream))?.emit(start)?;
+            }
+            root.commit(batch);
+        }
+        Ok(())
+    }
+
+    fn replay(&mut self, batch: Batch, cause: &str) {
+        let Some(failures) = self.machine.fail(batch, self.context.now()) else { return };
+        self.starting.retain(|(unsent, _)| unsent.txid < batch.txid);
+        tracing::warn!(%batch, failures, cause, "a batch failed");
+        if self.settings.max_failures.is_some_and(|limit| failures >= limit) {
+            let message = format!("transaction {} failed {failures} times: {cause}", batch.txid);
+            self.gave_up = Some(Failure::new(message));
+        }
+    }
+}
+
+impl Component for Master {
+    type Output = ();
+
+    fn close(&mut self, _: &TaskContext) -> Result<(), Failure> {
+        let closed: Vec<_> = self.members.iter_mut().map(|(_, member)| member.close()).collect();
+        closed.into_iter().collect()
+    }
+}
+
+impl Spout for Master {
+    type Id = Batch;
+
+    fn next(&mut self, out: &mut SpoutEmitter<(), Batch>) -> Result<Next, Failure> {
+        self.gave_up.take().map_or(Ok(()), Err)?;
+        let committed = self.committed;
+        if let Some(Batch { txid, .. }) = committed {
+            let mut members = self.members.iter_mut();
+            members.try_for_each(|(_, member)| member.record_commit(txid, &mut self.unsaved))?;
+        }
+        let next = self.start_batches(self.context.now())?;
+        if !self.save()? {
+            return Ok(Next::IdleUntil(self.context.now() + RETRY));
+        }
+        self.send(out)?;
+        // A coordinator that has just heard of a success may have another answer.
+        Ok(if committed.is_some() { Next::Emitted } else { next })
+    }
+
+    fn ack(&mut self, batch: Batch) {
+        if self.machine.ack(batch) {
+            self.committed = Some(batch);
+        }
+    }
+
+    fn fail(&mut self, batch: Batch, reason: FailReason) {
+        match reason {
+            FailReason::Stopped => {}
+            FailReason::TimedOut => self.replay(batch, "it timed out"),
+            FailReason::Failed => self.replay(batch, "an operation failed it"),
+        }
+    }
+
+    fn drain(&mut self) -> Drain {
+        self.draining = true;
+        Drain::UntilDone
+    }
+}

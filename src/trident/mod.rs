@@ -1,0 +1,73 @@
+//! Streams in batches, with state that counts each record exactly once. `docs/trident.md` is the manual.
+//!
+//! A master gives each batch a transaction id. Batches are processed side by side and commit one by one,
+//! and a state that remembers which transaction wrote it can absorb the replay of any that fails.
+//!
+//! ```
+//! use microburst::prelude::*;
+//! use microburst::trident::{Count, Files, MapState, MemoryMap, Transactional, TridentBuilder};
+//! use microburst::Line;
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let path = dir.path().join("text");
+//! std::fs::write(&path, "the man\non the moon\n")?;
+//! let split = |line: Input<Line>, out: &mut Emitter<String>| {
+//!     Ok(line.text.split_ascii_whitespace().try_for_each(|word| out.emit(word))?)
+//! };
+//! let counts = MapState::transactional(MemoryMap::new());
+//!
+//! let topology = TridentBuilder::new("word-count");
+//! topology
+//!     .stream("lines", 2, Transactional(Files::open([&path])?))
+//!     .flat_map(split)
+//!     .group_by_ref(|word| word.as_str())
+//!     .persistent_aggregate("counts", &counts, Count);
+//! topology.build()?.run(Config::default())?;
+//!
+//! assert_eq!(counts.multi_get(&["the".into()])?, [Some(2)]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod aggregate;
+mod batch;
+mod builder;
+mod error;
+mod graph;
+mod guarantee;
+mod master;
+mod progress;
+mod requests;
+mod spout;
+mod stage;
+mod state;
+mod stream;
+mod topology;
+
+use std::hash::Hash;
+
+use crate::Tuple;
+pub use aggregate::{Aggregator, Combiner, Count, Reducer, Sum};
+pub use batch::{ArchivedBatch, Batch, BatchRef};
+pub use builder::TridentBuilder;
+pub use error::TridentError;
+pub use guarantee::{Guarantee, Kind};
+pub use spout::{
+    ArchivedFileRange, BatchCoordinator, BatchEmitter, BatchSpout, Batches, FileRange,
+    FileRangeRef, Files, Opaque, PartitionedSpout, Readiness, ReplayableSpout, SpoutContext,
+    Transactional, TridentSpout,
+};
+pub use state::{
+    ArchivedStored, BackingMap, MapState, MemoryMap, State, StoreMap, Stored, StoredRef,
+};
+pub use stream::{GroupedStream, KeySelector, Persisted, TridentStream};
+pub use topology::TridentTopology;
+
+/// A tuple type that state and metadata can hold.
+pub trait Storable: Tuple + Clone + Send {}
+
+impl<T: Tuple + Clone + Send> Storable for T {}
+
+/// A tuple type that streams can be grouped by.
+pub trait GroupKey: Storable + Hash + Eq {}
+
+impl<T: Storable + Hash + Eq> GroupKey for T {}

@@ -1,0 +1,164 @@
+//! What Trident keeps in the progress store, and how it is written.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::mem;
+
+use super::{Storable, TridentError};
+use crate::store::{Store, StoreError, Transaction};
+use crate::tuple::{InvalidTuple, Schema};
+use crate::{AsTuple, Failure, Retained, Tuple};
+
+const VERSION: u8 = 1;
+const OWNER_KEY: &str = "trident/topology";
+
+/// Writes values of one type as a version, a fingerprint of their schema, and an archive.
+#[derive(Clone, Copy)]
+pub(super) struct Codec {
+    fingerprint: [u8; 8],
+}
+
+impl Codec {
+    pub(super) fn of<T: Tuple>() -> Self {
+        Self { fingerprint: Schema::of::<T>().fingerprint().to_le_bytes() }
+    }
+
+    pub(super) fn encode<T: Tuple>(self, value: impl AsTuple<T>) -> Result<Vec<u8>, InvalidTuple> {
+        let archive = Retained::new(value)?;
+        Ok([&[VERSION], &self.fingerprint[..], archive.as_input().archive_bytes()].concat())
+    }
+
+    pub(super) fn decode<T: Tuple>(self, key: &str, bytes: &[u8]) -> Result<T, StoreError> {
+        let archive = match bytes {
+            [VERSION, rest @ ..] => rest.strip_prefix(&self.fingerprint),
+            _ => return Err(unreadable(key, "its format is not one that this release knows")),
+        };
+        let archive = archive.ok_or_else(|| {
+            unreadable(key, format!("it holds another type than {}", Schema::of::<T>()))
+        })?;
+        let value = Retained::<T>::from_bytes(archive).and_then(|it| it.as_input().deserialize());
+        value.map_err(|error| unreadable(key, error))
+    }
+}
+
+pub(super) fn read<T: Tuple>(store: &dyn Store, key: &str) -> Result<Option<T>, StoreError> {
+    store.get(key)?.map(|bytes| Codec::of::<T>().decode(key, &bytes)).transpose()
+}
+
+pub(super) fn unreadable(key: &str, reason: impl ToString) -> StoreError {
+    StoreError::Unreadable { place: format!("`{key}`"), reason: reason.to_string() }
+}
+
+/// Fails only the batch if its replay may fare better, and otherwise ends the run.
+pub(super) fn failure(error: StoreError) -> Failure {
+    match error {
+        StoreError::Unavailable { .. }
+        | StoreError::Fenced { .. }
+        | StoreError::Conflict { .. } => Failure::new(error),
+        _ => Failure::fatal(error),
+    }
+}
+
+/// Makes any bytes one name of a key.
+pub(super) fn escape(name: impl AsRef<[u8]>) -> String {
+    let mut escaped = String::new();
+    for &byte in name.as_ref() {
+        match byte {
+            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' => escaped.push(byte.into()),
+            _ => _ = write!(escaped, "%{byte:02x}"),
+        }
+    }
+    if escaped.is_empty() { "%".into() } else { escaped }
+}
+
+/// Marks the store as this topology's, unless it is another's.
+pub(super) fn adopt(store: &dyn Store, name: &str) -> Result<(), TridentError> {
+    loop {
+        match read::<String>(store, OWNER_KEY)? {
+            Some(owner) if owner == name => return Ok(()),
+            Some(owner) => {
+                let (store, name) = (format!("{store:?}"), name.into());
+                return Err(TridentError::OtherTopology { store, owner, name });
+            }
+            None => {}
+        }
+        let mark = Codec::of::<String>().encode::<String>(name);
+        let mark = mark.map_err(|error| unreadable(OWNER_KEY, error))?;
+        match store.commit(&Transaction::new().expect(OWNER_KEY, None).put(OWNER_KEY, mark)) {
+            Err(StoreError::Conflict { .. }) => {}
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+/// Writes that wait to be committed together.
+#[derive(Default)]
+pub(super) struct Writes(pub(super) Transaction);
+
+impl Writes {
+    pub(super) fn change(&mut self, change: impl FnOnce(Transaction) -> Transaction) {
+        self.0 = change(mem::take(&mut self.0));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.writes().next().is_none()
+    }
+}
+
+/// Storm's rotating transactional state: a value for each recent transaction, under one folder.
+///
+/// It is loaded once. Its owner commits the writes that it stages, and loads it again if that fails.
+pub(super) struct RotatingState<M> {
+    folder: String,
+    codec: Codec,
+    values: BTreeMap<u64, M>,
+}
+
+impl<M: Storable> RotatingState<M> {
+    pub(super) fn load(store: &dyn Store, folder: String) -> Result<Self, StoreError> {
+        let (codec, mut values) = (Codec::of::<M>(), BTreeMap::new());
+        for (name, bytes) in store.list(&folder)? {
+            let key = format!("{folder}/{name}");
+            let txid = name.parse().map_err(|_| unreadable(&key, "it names no transaction"))?;
+            values.insert(txid, codec.decode(&key, &bytes)?);
+        }
+        Ok(Self { folder, codec, values })
+    }
+
+    pub(super) fn get(&self, txid: u64) -> Option<&M> {
+        self.values.get(&txid)
+    }
+
+    /// The value of the nearest transaction before `txid`.
+    pub(super) fn previous(&self, txid: u64) -> Option<&M> {
+        self.values.range(..txid).next_back().map(|(_, value)| value)
+    }
+
+    pub(super) fn last_txid(&self) -> Option<u64> {
+        self.values.keys().next_back().copied()
+    }
+
+    /// Returns the value as it is stored.
+    pub(super) fn put(&mut self, txid: u64, value: M, to: &mut Writes) -> Result<Vec<u8>, Failure> {
+        let bytes = self.codec.encode::<M>(&value).map_err(Failure::fatal)?;
+        to.change(|writes| writes.put(self.key(txid), bytes.clone()));
+        self.values.insert(txid, value);
+        Ok(bytes)
+    }
+
+    pub(super) fn remove(&mut self, txid: u64, to: &mut Writes) {
+        if self.values.remove(&txid).is_some() {
+            to.change(|writes| writes.delete(self.key(txid)));
+        }
+    }
+
+    /// Removes what no transaction after `committed` can ask for.
+    pub(super) fn clean_up(&mut self, committed: u64, to: &mut Writes) {
+        let old = self.values.range(..=committed).rev().skip(1).map(|(&txid, _)| txid);
+        old.collect::<Vec<_>>().into_iter().for_each(|txid| self.remove(txid, to));
+    }
+
+    fn key(&self, txid: u64) -> String {
+        format!("{}/{txid}", self.folder)
+    }
+}

@@ -1,0 +1,159 @@
+//! The sources of batches.
+
+mod batch;
+mod bolt;
+mod file;
+mod ordinary;
+mod partitioned;
+mod partitioned_executor;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::progress::escape;
+use super::{Batch, Kind, Storable};
+use crate::store::Store;
+use crate::{Drain, Emitter, Failure, TaskContext, Tuple};
+pub use batch::{BatchSpout, Batches};
+pub(super) use bolt::EmitterBolt;
+pub use file::{ArchivedFileRange, FileRange, FileRangeRef, Files};
+pub(super) use ordinary::{Gathered, Intake};
+pub use partitioned::{Opaque, PartitionedSpout, ReplayableSpout, Transactional};
+
+/// A source of batches in its most general form: one coordinator describes each batch, and every
+/// emitter task emits its share of it.
+///
+/// Most sources are simpler as a [`PartitionedSpout`] or a [`BatchSpout`]. An error from a coordinator
+/// or an emitter fails the batch, unless it is [fatal](Failure::fatal).
+pub trait TridentSpout: Clone + Send + 'static {
+    /// The type of its tuples.
+    type Output: Tuple;
+    /// Describes one batch. It is durable before an emitter sees it.
+    type Metadata: Storable;
+    /// Runs in the master's task.
+    type Coordinator: BatchCoordinator<Self::Metadata>;
+    /// Runs in each of the spout's tasks.
+    type Emitter: BatchEmitter<Self::Metadata, Self::Output>;
+
+    /// How it replays a batch.
+    fn kind(&self) -> Kind;
+
+    /// Makes the coordinator.
+    fn coordinator(&self, context: &SpoutContext) -> Result<Self::Coordinator, Failure>;
+
+    /// Makes one task's emitter.
+    fn emitter(&self, context: &SpoutContext) -> Result<Self::Emitter, Failure>;
+
+    /// Whether its emitters take part in each [`commit`](BatchEmitter::commit).
+    fn is_committer(&self) -> bool {
+        false
+    }
+
+    /// Whether its calls may wait, and so need threads of their own.
+    fn may_block(&self) -> bool {
+        true
+    }
+}
+
+/// Decides when a spout's batches start, and what they hold.
+#[expect(unused_variables, reason = "the names document the defaults")]
+pub trait BatchCoordinator<M>: 'static {
+    /// Whether the new transaction `txid` should start. It does if any spout of its group is ready.
+    fn is_ready(&mut self, txid: u64, previous: Option<&M>) -> Result<Readiness, Failure>;
+
+    /// Describes a batch, given the one before it and, for a replay, its own last description.
+    fn initialize_transaction(
+        &mut self,
+        txid: u64,
+        previous: Option<&M>,
+        current: Option<&M>,
+    ) -> Result<M, Failure>;
+
+    /// The transaction has committed for good. The last such call is repeated after a restart. Any
+    /// error ends the run.
+    fn success(&mut self, txid: u64) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Whether new batches stop when the host drains the topology, or go on until it is exhausted.
+    fn drain(&mut self) -> Drain {
+        Drain::Now
+    }
+
+    /// Called last.
+    fn close(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// Emits one task's share of each batch.
+#[expect(unused_variables, reason = "the names document the defaults")]
+pub trait BatchEmitter<M, T: Tuple>: 'static {
+    /// Emits the share. Later batches may come before this one commits, and then come again if it fails.
+    fn emit_batch(
+        &mut self,
+        batch: Batch,
+        metadata: M,
+        out: &mut Emitter<T>,
+    ) -> Result<(), Failure>;
+
+    /// For a [committer](TridentSpout::is_committer): `batch` commits, and is the attempt that this
+    /// emitter emitted last for its transaction. The commit may still fail elsewhere.
+    fn commit(&mut self, batch: Batch) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The batch has committed for good. A crash can lose this call. Any error ends the run.
+    fn success(&mut self, batch: Batch) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Called last.
+    fn close(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// Whether a spout has a new batch. Sooner answers compare less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Readiness {
+    /// It has.
+    Ready,
+    /// Not yet: ask again after this long at the latest.
+    AskAgainIn(Duration),
+    /// Not yet: ask again after the next success, or when the task's waker fires.
+    Idle,
+    /// It has no more. Its group ends once all its spouts say so and every batch has committed.
+    Exhausted,
+}
+
+/// What a coordinator or an emitter knows of its surroundings.
+#[derive(Clone, Debug)]
+pub struct SpoutContext {
+    task: TaskContext,
+    store: Arc<dyn Store>,
+    folder: String,
+}
+
+impl SpoutContext {
+    pub(super) fn new(task: &TaskContext, store: &Arc<dyn Store>, spout: &str) -> Self {
+        let folder = format!("trident/spouts/{}", escape(spout));
+        Self { task: task.clone(), store: Arc::clone(store), folder }
+    }
+
+    /// The task that it runs in.
+    pub fn task(&self) -> &TaskContext {
+        &self.task
+    }
+
+    /// The topology's progress store.
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.store
+    }
+
+    /// The spout's folder in the store. Trident uses `master`, `committed` and `batches` in it.
+    pub fn folder(&self) -> &str {
+        &self.folder
+    }
+}

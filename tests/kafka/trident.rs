@@ -1,0 +1,202 @@
+//! A topic as a Trident source, in both forms, and `kafka_word_count --exactly-once`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use microburst::kafka::{KafkaTopic, StartOffset, StringScheme};
+use microburst::prelude::*;
+use microburst::store::MemoryStore;
+use microburst::trident::{
+    Count, MapState, MemoryMap, Opaque, Transactional, TridentBuilder, TridentTopology,
+};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use crate::killing::{kill_thirty_times, recount};
+use crate::server::{PATIENCE, comes_true};
+use crate::services::{Topic, client_settings};
+use crate::word_count::{catch_up, command};
+
+/// Counts each record's text, with progress and counts that outlast a run.
+struct Job {
+    store: MemoryStore,
+    counts: MapState<String, u64, MemoryMap<String, u64>>,
+    is_opaque: bool,
+}
+
+impl Job {
+    fn both() -> [Self; 2] {
+        [
+            (MapState::transactional(MemoryMap::new()), false),
+            (MapState::opaque(MemoryMap::new()), true),
+        ]
+        .map(|(counts, is_opaque)| Self { store: MemoryStore::new(), counts, is_opaque })
+    }
+
+    /// `check` hears the running number of each new value, and may fail its commit.
+    fn topology(
+        &self,
+        source: KafkaTopic<StringScheme>,
+        check: fn(u64) -> Result<(), Failure>,
+    ) -> TridentTopology {
+        let topology = TridentBuilder::new("count").store(Arc::new(self.store.clone()));
+        let texts = match self.is_opaque {
+            true => topology.stream("texts", 2, Opaque(source.batch_records(20))),
+            false => topology.stream("texts", 2, Transactional(source.batch_records(20))),
+        };
+        let seen = Arc::new(AtomicU64::new(0));
+        let counted = texts.group_by_ref(|it| it.as_str()).persistent_aggregate(
+            "counts",
+            &self.counts,
+            Count,
+        );
+        counted
+            .new_values()
+            .flat_map(move |_, _: &mut Emitter<()>| check(seen.fetch_add(1, Ordering::Relaxed)));
+        topology.build().unwrap()
+    }
+
+    fn catch_up(&self, topic: &Topic, check: fn(u64) -> Result<(), Failure>) -> Result<(), String> {
+        let source = source(topic).until_caught_up();
+        self.topology(source, check)
+            .run(Config::default().pin(false))
+            .map(drop)
+            .map_err(|it| it.to_string())
+    }
+
+    fn counts(&self) -> BTreeMap<String, u64> {
+        self.counts.entries().unwrap().into_iter().collect()
+    }
+}
+
+fn source(topic: &Topic) -> KafkaTopic<StringScheme> {
+    KafkaTopic::new(&topic.spout().kafka, StringScheme).unwrap()
+}
+
+fn each(numbers: impl IntoIterator<Item = i64>, count: u64) -> BTreeMap<String, u64> {
+    numbers.into_iter().map(|number| (number.to_string(), count)).collect()
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn failed_commits_count_each_record_once() {
+    let topic = Topic::filled(3, 100);
+    for job in Job::both() {
+        job.catch_up(&topic, |seen| if seen % 50 == 30 { Err(Failure::new("no")) } else { Ok(()) })
+            .unwrap();
+        assert_eq!(job.counts(), each(0..100, 3));
+    }
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn new_records_and_partitions_are_followed_from_the_configured_start() {
+    for job in Job::both() {
+        let topic = Topic::filled(1, 5);
+        let mut config = topic.spout().kafka;
+        config.start_offset_time = StartOffset::TimestampMillis(3000);
+        let source = KafkaTopic::new(&config, StringScheme).unwrap();
+        let running = job.topology(source, |_| Ok(())).start(Config::default().pin(false)).unwrap();
+        assert!(comes_true(|| job.counts() == each(2..5, 1)));
+        topic.fill(0, 5..50);
+        assert!(comes_true(|| job.counts() == each(2..50, 1)));
+        running.deactivate();
+        topic.grow(2);
+        let writer: BaseProducer = client_settings(&topic.brokers).create().unwrap();
+        writer.send(topic.record(1).payload(b"50")).unwrap();
+        writer.flush(PATIENCE).unwrap();
+        running.activate();
+        assert!(comes_true(|| job.counts() == each(2..51, 1)), "{:?}", job.counts());
+        running.stop(Duration::from_secs(60)).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn transaction_markers_and_aborted_records_are_passed() {
+    let topic = Topic::filled(1, 0);
+    let mut settings = client_settings(&topic.brokers);
+    let writer: BaseProducer = settings.set("transactional.id", &topic.name).create().unwrap();
+    writer.init_transactions(PATIENCE).unwrap();
+    for (numbers, commits) in [(0..20, true), (20..25, false), (25..45, true), (45..50, false)] {
+        writer.begin_transaction().unwrap();
+        for number in numbers {
+            writer.send(BaseRecord::<(), _>::to(&topic.name).payload(&number.to_string())).unwrap();
+        }
+        writer.flush(PATIENCE).unwrap();
+        if commits {
+            writer.commit_transaction(PATIENCE)
+        } else {
+            writer.abort_transaction(PATIENCE)
+        }
+        .unwrap();
+    }
+    for job in Job::both() {
+        // A marker reaches the log a moment after its transaction has ended.
+        assert!(comes_true(|| {
+            job.catch_up(&topic, |seen| if seen == 25 { Err(Failure::new("no")) } else { Ok(()) })
+                .unwrap();
+            job.counts() == each((0..20).chain(25..45), 1)
+        }));
+    }
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn only_an_opaque_source_survives_the_loss_of_a_batchs_records() {
+    let (topic, [transactional, opaque]) = (Topic::filled(1, 30), Job::both());
+    for job in [&transactional, &opaque] {
+        job.catch_up(&topic, |_| Err(Failure::fatal("crash"))).unwrap_err();
+    }
+    topic.delete_before(10);
+    let error = transactional.catch_up(&topic, |_| Ok(())).unwrap_err();
+    assert!(error.contains("no longer has all its records from offset 0 to 20"), "{error}");
+    opaque.catch_up(&topic, |_| Ok(())).unwrap();
+    assert_eq!(opaque.counts(), each(10..30, 1));
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn a_bad_record_and_a_missing_topic_are_named() {
+    let (mut topic, [job, fresh]) = (Topic::filled(1, 2), Job::both());
+    topic.write(None, Some(b"\xff"));
+    let error = job.catch_up(&topic, |_| Ok(())).unwrap_err();
+    assert!(error.contains("offset 2 of partition 0"), "{error}");
+
+    let state = tempfile::tempdir().unwrap();
+    let (status, counts, log) = catch_up(&topic, state.path(), &["--exactly-once"]);
+    assert_eq!((status, &*counts), (0, "1\t0\n1\t1\n"), "{log}");
+    assert!(log.contains("skipping offset 2 of partition 0"), "{log}");
+
+    topic.name = "absent".into();
+    let error = job.catch_up(&topic, |_| Ok(())).unwrap_err();
+    assert!(error.contains("an unfinished batch reads"), "{error}");
+    let error = fresh.catch_up(&topic, |_| Ok(())).unwrap_err();
+    assert!(error.contains("no topic `absent`"), "{error}");
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn the_example_counts_exactly_through_thirty_kills() {
+    let (topic, state, mut all) =
+        (Topic::filled(3, 0), tempfile::tempdir().unwrap(), String::new());
+    let counts = kill_thirty_times(|run| {
+        for partition in 0..3 {
+            let first = 50 * (run as i64 % 7 + i64::from(partition));
+            topic.fill(partition, first..first + 200);
+            all.extend((first..first + 200).map(|number| format!("{number}\n")));
+        }
+        let mut command = command(&topic, state.path());
+        command.args([
+            "--exactly-once",
+            "--until-caught-up",
+            "--batch-records",
+            "40",
+            "--top",
+            "0",
+        ]);
+        command
+    });
+    assert_eq!(counts, recount(&all));
+}

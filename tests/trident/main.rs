@@ -1,0 +1,20 @@
+//! Trident and DRPC, through the public API and the example.
+
+mod drpc;
+mod faults;
+mod files;
+#[cfg(feature = "http")]
+mod http;
+mod killing;
+mod kills;
+mod refusals;
+#[cfg(feature = "zookeeper")]
+#[path = "../store/server.rs"]
+#[expect(dead_code, reason = "the store's own tests use the rest")]
+mod server;
+mod spouts;
+mod state;
+mod streams;
+mod support;
+#[cfg(feature = "zookeeper")]
+mod workers;

@@ -30,6 +30,8 @@ impl<T: Tuple> Spout for Repeat<T> {
         out.emit(&self.0)?;
         Ok(Next::Emitted)
     }
+
+    fn fail(&mut self, _: Self::Id, _: FailReason) {}
 }
 
 fn pass<T: Tuple + Clone + Send>(tuple: T, count: u64) -> Duration {

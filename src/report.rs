@@ -37,6 +37,7 @@ impl Report {
 pub enum Problem {
     /// A component panicked, or returned an error that ends the run.
     #[error("task {task} of `{component}`: {cause}")]
+    #[non_exhaustive]
     TaskFailed {
         /// The component's id.
         component: String,
@@ -47,6 +48,7 @@ pub enum Problem {
     },
     /// Tuples that belonged to no tree were failed.
     #[error("task {task} of `{component}` failed {tuples} tuples that nothing replays{}", Because(.cause))]
+    #[non_exhaustive]
     Dropped {
         /// The component's id.
         component: String,
@@ -62,6 +64,7 @@ pub enum Problem {
     Stopped,
     /// A task did not return from a call in time. Its thread was left behind.
     #[error("task {task} of `{component}` had not closed by the deadline")]
+    #[non_exhaustive]
     NotClosed {
         /// The component's id.
         component: String,
@@ -70,6 +73,7 @@ pub enum Problem {
     },
     /// Another worker was refused, stayed away too long, restarted, or did not complete.
     #[error("worker {worker} at {address}: {cause}")]
+    #[non_exhaustive]
     Peer {
         /// Its index.
         worker: usize,
@@ -80,6 +84,7 @@ pub enum Problem {
     },
     /// A connection broke under tuples that belonged to no tree.
     #[error("{tuples} tuples from worker {worker} to task {task} were lost with a connection")]
+    #[non_exhaustive]
     LostInTransit {
         /// The worker that sent them.
         worker: usize,
@@ -90,6 +95,7 @@ pub enum Problem {
     },
     /// Messages from the network could not be used.
     #[error("{messages} messages from the network were discarded; the last {cause}")]
+    #[non_exhaustive]
     Discarded {
         /// How many.
         messages: u64,

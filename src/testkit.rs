@@ -225,4 +225,6 @@ impl<T: Tuple> Spout for Source<T> {
         }
         Ok(Next::Emitted)
     }
+
+    fn fail(&mut self, _: Self::Id, _: crate::FailReason) {}
 }

@@ -69,6 +69,8 @@ impl Spout for Source {
         }
         Ok(Next::Emitted)
     }
+
+    fn fail(&mut self, _: Self::Id, _: FailReason) {}
 }
 
 fn run(workers: usize, config: Config, declare: impl Fn() -> Topology) {

@@ -21,6 +21,8 @@ impl Spout for Numbers {
         out.emit_tracked(number, ())?;
         Ok(Next::Emitted)
     }
+
+    fn fail(&mut self, _: Self::Id, _: FailReason) {}
 }
 
 /// Adds a bolt that emits each input `copies` times.

@@ -11,6 +11,8 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
     let (parameters, arguments, bounds) = model.generics.split_for_impl();
     let fixed_size = model.variants.iter().flat_map(|each| &each.fields).map(is_fixed_size);
     let shape = shape(model);
+    let is_open = item.attrs.iter().any(|attribute| attribute.path().is_ident("non_exhaustive"));
+    let openness = is_open.then(|| quote!(attr(non_exhaustive),));
     let alignment_check = model.generics.params.is_empty().then(|| {
         quote_spanned!(name.span()=> const _: () = ::microburst::tuple::check_alignment::<#name>();)
     });
@@ -23,6 +25,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
         #[rkyv(
             crate = ::microburst::rkyv,
             derive(#archived_derives),
+            #openness
             serialize_bounds(
                 __S: ::microburst::rkyv::ser::Writer + ::microburst::rkyv::ser::Allocator,
                 __S::Error: ::microburst::rkyv::rancor::Source,

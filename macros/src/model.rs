@@ -105,7 +105,8 @@ impl Field {
             field.attrs.push(parse_quote!(#[rkyv(with = #wrapper)]));
         }
         // A concrete type needs no bound, and a recursive one would send the compiler in circles.
-        if !mentions_parameter(field.ty.to_token_stream(), generics) {
+        let is_parameter = |name: &Ident| generics.type_params().any(|each| each.ident == *name);
+        if !mentions(field.ty.to_token_stream(), &is_parameter) {
             field.attrs.push(parse_quote!(#[rkyv(omit_bounds)]));
         }
         Ok(Self {
@@ -139,16 +140,21 @@ fn parse_derives(arguments: TokenStream) -> Result<TokenStream> {
 fn refuse_rkyv_attributes(attributes: &[Attribute]) -> Result<()> {
     let message = "use `#[microburst::tuple(derive(...))]` on the type, \
                    or `#[tuple(opaque = \"name\", with = Wrapper)]` on a field";
-    match attributes.iter().find(|attribute| attribute.path().is_ident("rkyv")) {
+    let is_rkyv = |attribute: &&Attribute| {
+        let is_hidden = attribute.path().is_ident("cfg_attr")
+            && mentions(attribute.meta.to_token_stream(), &|name| name == "rkyv");
+        attribute.path().is_ident("rkyv") || is_hidden
+    };
+    match attributes.iter().find(is_rkyv) {
         Some(attribute) => Err(Error::new_spanned(attribute, message)),
         None => Ok(()),
     }
 }
 
-fn mentions_parameter(tokens: TokenStream, generics: &Generics) -> bool {
+fn mentions(tokens: TokenStream, is_wanted: &dyn Fn(&Ident) -> bool) -> bool {
     tokens.into_iter().any(|token| match token {
-        TokenTree::Ident(name) => generics.type_params().any(|each| each.ident == name),
-        TokenTree::Group(group) => mentions_parameter(group.stream(), generics),
+        TokenTree::Ident(name) => is_wanted(&name),
+        TokenTree::Group(group) => mentions(group.stream(), is_wanted),
         _ => false,
     })
 }

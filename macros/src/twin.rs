@@ -97,7 +97,10 @@ fn declare(model: &Model, twin: &Ident, generics: &Generics, fields: &[Field]) -
 /// The type that archives a twin's field, and an expression for a reference to it.
 fn archivable_view(Field { member, ty, opaque, with, .. }: &Field) -> (TokenStream, TokenStream) {
     match (opaque, with) {
-        (None, _) => (quote!(#ty), quote!(&::microburst::tuple::Borrowed::<#ty>(self.#member))),
+        (None, _) => {
+            let view = quote!(::microburst::tuple::Borrowed::<'a, #ty>);
+            (view.clone(), quote!(&#view(self.#member)))
+        }
         (Some(_), None) => (quote!(#ty), quote!(self.#member)),
         (Some(_), Some(wrapper)) => {
             let view = quote!(::microburst::rkyv::with::With::<#ty, #wrapper>);

@@ -23,26 +23,58 @@ pub(crate) enum Anchoring<'a> {
         root: RootId,
         children: &'a Cell<u64>,
     },
-    Trees(&'a dyn Anchors),
+    /// Several trees through one parent.
+    Parent(Lineage<'a>),
+    Parents(&'a dyn Anchors),
+}
+
+impl Anchors for Lineage<'_> {
+    fn each(&self, visit: &mut dyn FnMut(Lineage)) {
+        visit(*self);
+    }
 }
 
 impl<'a> Anchoring<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn to(parents: &'a impl Anchors) -> Self {
         match parents.only() {
             Some(Lineage { anchors: [], .. }) => Self::None,
             Some(Lineage { anchors: [anchor], children }) => {
                 Self::Tree { root: Anchor::from_bytes(anchor).root, children }
             }
-            _ => Self::Trees(parents),
+            Some(parent) => Self::Parent(parent),
+            None => Self::Parents(parents),
         }
+    }
+
+    /// Lends a stand-in to code that is not inlined. If that code saw the parent's own address, the
+    /// parent would have to live in memory on the fast path too.
+    #[inline(always)]
+    pub(crate) fn lend<R>(self, borrower: impl FnOnce(Anchoring) -> R) -> R {
+        let edges = Cell::new(0);
+        let (stand_in, children) = match self {
+            Self::None => (Anchoring::None, None),
+            Self::Tree { root, children } => {
+                (Anchoring::Tree { root, children: &edges }, Some(children))
+            }
+            Self::Parent(Lineage { anchors, children }) => {
+                (Anchoring::Parent(Lineage { anchors, children: &edges }), Some(children))
+            }
+            Self::Parents(parents) => (Anchoring::Parents(parents), None),
+        };
+        let result = borrower(stand_in);
+        if let Some(children) = children {
+            children.set(children.get() ^ edges.get());
+        }
+        result
     }
 
     pub(crate) fn each_root(self, mut visit: impl FnMut(RootId)) {
         match self {
             Self::None => {}
             Self::Tree { root, .. } => visit(root),
-            Self::Trees(parents) => parents.each(&mut |parent| {
+            Self::Parent(parent) => Anchoring::Parents(&parent).each_root(visit),
+            Self::Parents(parents) => parents.each(&mut |parent| {
                 parent.anchors.iter().for_each(|anchor| visit(Anchor::from_bytes(anchor).root));
             }),
         }
@@ -55,7 +87,7 @@ impl<'a> Anchoring<'a> {
         anchors: &mut Vec<AnchorBytes>,
     ) -> Result<(), EmitError> {
         anchors.clear();
-        let parents = match self {
+        let parents: &dyn Anchors = match self {
             Self::None => return Ok(()),
             Self::Tree { root, children } => {
                 let edge = random.edge();
@@ -63,7 +95,8 @@ impl<'a> Anchoring<'a> {
                 anchors.push(Anchor { root, edge }.to_bytes());
                 return Ok(());
             }
-            Self::Trees(parents) => parents,
+            Self::Parent(ref parent) => parent,
+            Self::Parents(parents) => parents,
         };
         // The edges are drawn twice from one seed, so that the parents change only once nothing can fail.
         let seed = random.next();

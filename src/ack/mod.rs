@@ -4,11 +4,13 @@
 //! created and once when it is acked. The cell is zero exactly when the whole tree is done.
 
 mod anchoring;
+mod batch;
 mod mailbox;
 mod pending;
 mod window;
 
 pub(crate) use anchoring::{Anchoring, Lineage};
+pub(crate) use batch::AckBatch;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use pending::Pending;
 pub(crate) use window::Window;
@@ -27,9 +29,13 @@ impl RootId {
     pub(crate) const SLOTS: usize = 1 << 24;
     const FIELD: u32 = (1 << 24) - 1;
 
+    fn first_of(spout: TaskId) -> Self {
+        Self(u64::from(spout.0) << 48)
+    }
+
     #[inline]
-    fn new(spout: TaskId, slot: u32, generation: u32) -> Self {
-        Self(u64::from(spout.0) << 48 | u64::from(generation) << 24 | u64::from(slot))
+    fn at(self, slot: u32, generation: u32) -> Self {
+        Self(self.0 | u64::from(generation) << 24 | u64::from(slot))
     }
 
     #[inline]

@@ -8,7 +8,8 @@ use crate::TaskId;
 
 /// Hands each message id back exactly once: completed, failed, expired or abandoned.
 pub(crate) struct Pending<Id> {
-    spout: TaskId,
+    /// This task's root ids, but for slot and generation.
+    first_root: RootId,
     /// Where generations start. It is random, so that signals meant for an earlier life of this task
     /// match nothing.
     incarnation: u32,
@@ -16,6 +17,8 @@ pub(crate) struct Pending<Id> {
     /// The top of a stack of free slots, so that those in use stay few and warm. It is `slots.len()`
     /// when none is free.
     first_free: u32,
+    /// That slot's generation has been handed out, and no tree was inserted under it.
+    offered: bool,
     len: usize,
     /// An ack has come for a tree that was gone.
     pub(crate) heard_late_ack: bool,
@@ -25,6 +28,13 @@ struct Slot<Id> {
     generation: u32,
     next_free: u32,
     tree: Option<Tree<Id>>,
+}
+
+impl<Id> Slot<Id> {
+    #[inline]
+    fn next_generation(&mut self) {
+        self.generation = self.generation.wrapping_add(1) & RootId::FIELD;
+    }
 }
 
 struct Tree<Id> {
@@ -41,10 +51,11 @@ const UNSEEN: u32 = u32::MAX;
 impl<Id> Pending<Id> {
     pub(crate) fn new(spout: TaskId, incarnation: u64) -> Self {
         Self {
-            spout,
-            incarnation: incarnation as u32,
+            first_root: RootId::first_of(spout),
+            incarnation: incarnation as u32 & RootId::FIELD,
             slots: Vec::new(),
             first_free: 0,
+            offered: false,
             len: 0,
             heard_late_ack: false,
         }
@@ -57,30 +68,41 @@ impl<Id> Pending<Id> {
 
     /// A fresh id for the next [`insert`](Self::insert), or `None` if every slot is taken. It may be
     /// abandoned: signals for it are then ignored.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_root(&mut self) -> Option<RootId> {
-        let (spout, index) = (self.spout, self.first_free);
-        let slot = match self.slots.get_mut(index as usize) {
-            Some(slot) => slot,
+        if self.offered {
+            self.withdraw_offer();
+        }
+        let index = self.first_free;
+        let generation = match self.slots.get(index as usize) {
+            Some(slot) => slot.generation,
             None => self.grow()?,
         };
-        slot.generation = slot.generation.wrapping_add(1) & RootId::FIELD;
-        Some(RootId::new(spout, index, slot.generation))
+        self.offered = true;
+        Some(self.first_root.at(index, generation))
     }
 
+    /// Tuples may be under way with the abandoned id, so no tree may ever get it.
     #[cold]
-    fn grow(&mut self) -> Option<&mut Slot<Id>> {
+    fn withdraw_offer(&mut self) {
+        self.slots[self.first_free as usize].next_generation();
+        self.offered = false;
+    }
+
+    /// Adds a free slot, and returns its generation.
+    #[cold]
+    fn grow(&mut self) -> Option<u32> {
         let next_free = (self.slots.len() < RootId::SLOTS).then_some(self.first_free + 1)?;
         self.slots.push(Slot { generation: self.incarnation, next_free, tree: None });
-        self.slots.last_mut()
+        Some(self.incarnation)
     }
 
     /// Starts tracking the latest [`next_root`](Self::next_root), whose tuples' edges XOR to `edges`.
-    #[inline]
-    pub(crate) fn insert(&mut self, edges: NonZeroU64, id: Id) {
-        let slot = &mut self.slots[self.first_free as usize];
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, root: RootId, edges: NonZeroU64, id: Id) {
+        let slot = &mut self.slots[root.slot() as usize];
         slot.tree = Some(Tree { id, open_edges: edges, age_ms: UNSEEN });
-        self.first_free = slot.next_free;
+        (self.first_free, self.offered) = (slot.next_free, false);
         self.len += 1;
     }
 
@@ -142,8 +164,12 @@ impl<Id> Pending<Id> {
 
     #[inline]
     fn remove(&mut self, index: u32) -> Option<Id> {
+        if self.offered {
+            self.withdraw_offer();
+        }
         let slot = &mut self.slots[index as usize];
         let tree = slot.tree.take()?;
+        slot.next_generation();
         slot.next_free = std::mem::replace(&mut self.first_free, index);
         self.len -= 1;
         Some(tree.id)
@@ -158,7 +184,7 @@ mod tests {
 
     fn track(table: &mut Pending<u32>, edge: u64, id: u32) -> Anchor {
         let root = table.next_root().unwrap();
-        table.insert(edge.try_into().unwrap(), id);
+        table.insert(root, edge.try_into().unwrap(), id);
         Anchor { root, edge }
     }
 
@@ -207,6 +233,16 @@ mod tests {
         let new = track(&mut table, 7, 2);
         assert_eq!((table.ack(old), table.fail(old.root)), (None, None));
         assert_eq!(table.ack(new), Some(2));
+    }
+
+    #[test]
+    fn an_abandoned_id_is_never_given_to_a_tree() {
+        let mut table = Pending::new(TaskId(1), 0);
+        let first = track(&mut table, 7, 1);
+        let abandoned = [table.next_root(), table.next_root()];
+        table.ack(first);
+        let later = [2, 3].map(|id| Some(track(&mut table, 7, id).root));
+        assert!(abandoned[0] != abandoned[1] && later.iter().all(|root| !abandoned.contains(root)));
     }
 
     #[test]

@@ -120,7 +120,7 @@ impl TaskContext {
         self.run.clock.now()
     }
 
-    /// When the host stops waiting for `close`, once it has asked to stop.
+    /// When the host stops waiting for `close`, once it has asked to stop or the run has failed.
     pub fn stop_deadline(&self) -> Option<Instant> {
         self.run.stop_deadline()
     }

@@ -50,7 +50,7 @@ pub trait Component: 'static {
     }
 
     /// Tells a bolt to settle the receipts it holds rather than wait for more input: a spout upstream
-    /// has run dry, or the input has ended. It may be called many times.
+    /// has run dry or is stuck at its pending limit, or the input has ended. It may be called many times.
     fn flush(&mut self, out: &mut Emitter<Self::Output>) -> Result<(), Failure> {
         Ok(())
     }

@@ -43,8 +43,9 @@ pub trait Spout: Component {
     /// The message's whole tree was processed. With acks off, this follows the `next` that emitted it.
     fn ack(&mut self, id: Self::Id) {}
 
-    /// The message's tree did not complete. Replaying it is the spout's job.
-    fn fail(&mut self, id: Self::Id, reason: FailReason) {}
+    /// The message's tree did not complete. Replaying it is the spout's job, and there is no default,
+    /// so that giving it up is a decision.
+    fn fail(&mut self, id: Self::Id, reason: FailReason);
 
     /// Calls of `next` begin, or resume.
     fn activate(&mut self) {}

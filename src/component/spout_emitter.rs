@@ -113,7 +113,7 @@ impl<T: Tuple, Id> Root<'_, T, Id> {
         match (self.id, NonZeroU64::new(self.edges.get())) {
             (None, _) if self.roots.tracking => self.roots.refused.push(id),
             (None, _) | (_, None) => self.roots.complete.push(id),
-            (Some(_), Some(edges)) => self.roots.pending.insert(edges, id),
+            (Some(root), Some(edges)) => self.roots.pending.insert(root, edges, id),
         }
     }
 }

@@ -7,7 +7,7 @@ use rkyv::util::AlignedVec;
 
 use super::spill::Spill;
 use super::{Frame, Kind, Layout, Record, Run};
-use crate::ack::AnchorBytes;
+use crate::ack::{Anchor, AnchorBytes};
 use crate::lock;
 
 /// A consumer frees room a frame at a time, so frames stay well below a ring's size.
@@ -15,6 +15,7 @@ const MAX_FRAME_BYTES: usize = 16 << 10;
 
 /// Far enough ahead to cover a transfer between distant cores at full speed.
 const PREFETCH_BYTES: usize = 1024;
+const CACHE_LINE: usize = 64;
 
 /// Holds the one oversized frame that a link may have under way.
 pub(super) type Beside = Arc<Mutex<Option<AlignedVec>>>;
@@ -30,31 +31,86 @@ pub(super) struct Link {
     spill: Spill,
 }
 
+/// Where the next record of an open frame goes. Nothing is added until `commit`.
+pub(crate) struct Place<'a> {
+    prefix: &'a mut [u8],
+    archive: &'a mut [u8],
+    layout: Layout,
+    anchor: Option<Anchor>,
+    /// The archive's offset in the frame.
+    start: usize,
+    frame_len: &'a mut usize,
+    count: &'a mut u32,
+}
+
+impl Place<'_> {
+    #[inline(always)]
+    pub(crate) fn archive(&mut self) -> &mut [u8] {
+        self.archive
+    }
+
+    #[inline(always)]
+    pub(crate) fn commit(self, len: usize) {
+        match self.anchor {
+            Some(anchor) => self.layout.write_prefix(self.prefix, &[anchor.to_bytes()], len),
+            None => self.layout.write_prefix(self.prefix, &[], len),
+        }
+        *self.frame_len = self.start + len;
+        *self.count += 1;
+    }
+}
+
 impl Link {
     pub(super) fn new(ring: Producer, beside: Beside) -> Self {
         Self { run: Run::NONE, len: 0, count: 0, ring, beside, spill: Spill::default() }
     }
 
-    /// The fast path: adds a record to the open frame, if that is of `run` and `encode` finds room.
+    /// The fast path: room for one more record in the open frame, if that is of `run`.
     #[inline(always)]
-    pub(super) fn write_in_place(
+    pub(super) fn next_record(
         &mut self,
         run: Run,
         layout: Layout,
-        anchors: &[AnchorBytes],
-        encode: impl FnOnce(&mut [u8]) -> Option<usize>,
-    ) -> Option<()> {
-        if self.run != run {
+        anchor: Option<Anchor>,
+    ) -> Option<Place<'_>> {
+        let anchors = usize::from(anchor.is_some());
+        if self.run != run.with_anchors(anchors) {
             return None;
         }
         self.ring.prefetch(self.len + PREFETCH_BYTES);
-        let (at, start) = (self.len, layout.archive_start(self.len, anchors.len()));
-        let (before, space) = self.ring.reserved().split_at_mut_checked(start)?;
-        let len = encode(space)?;
-        layout.write_prefix(before.get_mut(at..)?, anchors, len);
-        self.len = start + len;
-        self.count += 1;
-        Some(())
+        let (at, start) = (self.len, layout.archive_start(self.len, anchors));
+        let (prefix, archive) =
+            self.ring.reserved().get_mut(at..)?.split_at_mut_checked(start - at)?;
+        Some(Place {
+            prefix,
+            archive,
+            layout,
+            anchor,
+            start,
+            frame_len: &mut self.len,
+            count: &mut self.count,
+        })
+    }
+
+    /// Adds as many of `signals` as fit in the open frame, if that is of `run`, and returns the rest.
+    #[inline]
+    pub(super) fn extend_signals<'a>(
+        &mut self,
+        run: Run,
+        signals: &'a [AnchorBytes],
+    ) -> &'a [AnchorBytes] {
+        if self.run != run {
+            return signals;
+        }
+        let room = self.ring.reserved()[self.len..].as_chunks_mut().0;
+        let (taken, rest) = signals.split_at(signals.len().min(room.len()));
+        room[..taken.len()].copy_from_slice(taken);
+        for line in (0..size_of_val(taken)).step_by(CACHE_LINE) {
+            self.ring.prefetch(self.len + PREFETCH_BYTES + line);
+        }
+        self.len += size_of_val(taken);
+        self.count += taken.len() as u32;
+        rest
     }
 
     /// Adds a record, to the ring if there is room and to the spill if not.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use microburst_transport::ring;
 
-use super::link::{Beside, Link};
+use super::link::{Beside, Link, Place};
 use super::{Bell, Frame, Inlet, Kind, Layout, Record, Run};
 use crate::TaskId;
-use crate::ack::AnchorBytes;
+use crate::ack::{Anchor, AnchorBytes, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LinkId(u32);
@@ -30,6 +30,8 @@ pub(crate) struct Outbox {
     neighbours: Vec<Neighbour>,
 }
 
+/// A size that is a power of two makes finding one a shift.
+#[repr(align(256))]
 struct Entry {
     link: Link,
     dirty: bool,
@@ -94,17 +96,27 @@ impl Outbox {
         }
     }
 
-    /// See [`Link::write_in_place`]. A link with an open frame is dirty already.
+    /// See [`Link::next_record`]. A link with an open frame is dirty already.
     #[inline(always)]
-    pub(crate) fn write_in_place(
+    pub(crate) fn next_record(
         &mut self,
         id: LinkId,
         run: Run,
         layout: Layout,
-        anchors: &[AnchorBytes],
-        encode: impl FnOnce(&mut [u8]) -> Option<usize>,
-    ) -> bool {
-        self.links[id.0 as usize].link.write_in_place(run, layout, anchors, encode).is_some()
+        anchor: Option<Anchor>,
+    ) -> Option<Place<'_>> {
+        self.links[id.0 as usize].link.next_record(run, layout, anchor)
+    }
+
+    pub(crate) fn push_signals(&mut self, id: LinkId, signal: Signal, signals: &[AnchorBytes]) {
+        let run = Run::signals(signal);
+        self.write(id, |link| {
+            let mut rest = link.extend_signals(run, signals);
+            while let Some((anchors, others)) = rest.split_at_checked(1) {
+                link.push_record(run, Layout::SIGNAL, Record { anchors, archive: &[] });
+                rest = link.extend_signals(run, others);
+            }
+        });
     }
 
     pub(crate) fn push_record(&mut self, id: LinkId, run: Run, layout: Layout, record: Record) {

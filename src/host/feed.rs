@@ -48,6 +48,7 @@ pub struct Feed<T> {
 
 /// A tuple was not taken, and comes back.
 #[derive(PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum FeedError<T> {
     /// There was no room in time.
     #[error("the feed is full")]

@@ -43,6 +43,7 @@ pub struct Output<T> {
 
 /// No tuple was there to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum OutputError {
     /// None came in time.
     #[error("the output is empty")]

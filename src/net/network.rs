@@ -122,7 +122,9 @@ impl Network {
         }
         worked |= self.drive(Duration::ZERO);
         let received = self.receive();
-        self.peers.values_mut().for_each(|peer| peer.watch(now, self.peer_timeout, &self.run));
+        for peer in self.peers.values_mut() {
+            worked |= peer.watch(now, self.peer_timeout, &self.run);
+        }
 
         if mode == Mode::Draining && received == Some(0) {
             let links = std::mem::take(&mut self.guests.links);

@@ -107,9 +107,12 @@ impl Peer {
         Problem::Peer { worker: self.worker, address: self.address.clone(), cause: cause.into() }
     }
 
-    /// Follows the connection to the peer, and gives up on a peer that refuses us or stays away.
-    pub(super) fn watch(&mut self, now: Instant, timeout: Duration, run: &RunState) {
+    /// Follows the connection to the peer, and gives up on a peer that refuses us or stays away. Says
+    /// whether there was news.
+    pub(super) fn watch(&mut self, now: Instant, timeout: Duration, run: &RunState) -> bool {
+        let mut has_news = false;
         while let Some(event) = self.wire.connection.next_event() {
+            has_news = true;
             tracing::debug!(worker = self.worker, ?event);
             match event {
                 Event::Up { .. } => self.on_up(),
@@ -132,6 +135,7 @@ impl Peer {
             let reason = self.last_reason.as_ref().map_or("no answer".into(), Reason::to_string);
             run.abort(self.problem(format!("unreachable for {timeout:?}: {reason}")));
         }
+        has_news
     }
 
     fn on_up(&mut self) {
@@ -208,7 +212,14 @@ impl Peer {
     }
 
     fn on_restart(&mut self, previous: u32, run: &RunState) {
-        run.report(self.problem("it restarted, and lost what its tasks held"));
+        let problem = self.problem("it restarted, and lost what its tasks held");
+        // Its new life would start streams again that have ended here.
+        let is_too_late = self.downlinks.values().any(|downlink| downlink.flow.ended);
+        if is_too_late {
+            run.abort(problem)
+        } else {
+            run.report(problem)
+        }
         (self.previous_incarnation, self.phase) = (Some(previous), Phase::Running);
         self.downlinks.values_mut().for_each(|downlink| downlink.flow.on_restart());
     }

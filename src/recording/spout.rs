@@ -245,4 +245,6 @@ impl<T: Tuple> Spout for ReplaySpout<T> {
         out.emit_tracked(tuple.map_err(|invalid| self.error(invalid.into()))?, ())?;
         Ok(Next::Emitted)
     }
+
+    fn fail(&mut self, _: Self::Id, _: FailReason) {}
 }

@@ -6,7 +6,7 @@ use super::ConsumeFn;
 use super::role::{AnyComponent, Hook, Role, Turn};
 use crate::config::Observer;
 use crate::flow::{Cursor, Frame, Inlet, Kind, Run, Taken};
-use crate::{Failure, TaskContext, net};
+use crate::{Counts, Failure, TaskContext, net};
 
 pub(crate) struct BoltRole {
     bolt: Box<dyn AnyComponent>,
@@ -14,6 +14,9 @@ pub(crate) struct BoltRole {
     /// Inlets take turns to go first, so that a busy one cannot starve the others.
     first_inlet: usize,
     flush_asked: bool,
+    /// The count of emitted tuples when a flush was last passed on, while the bolt still holds receipts.
+    /// What it emits for them later must be followed by another.
+    flushed_at: Option<u64>,
     ending: Option<Ending>,
     /// Where a tapped frame is put together with its envelope.
     tapped: Vec<u8>,
@@ -39,7 +42,15 @@ impl BoltRole {
             observers: context.run.observers(input.stream),
         });
         let inputs = inputs.collect();
-        Self { bolt, inputs, first_inlet: 0, flush_asked: false, ending: None, tapped: Vec::new() }
+        Self {
+            bolt,
+            inputs,
+            first_inlet: 0,
+            flush_asked: false,
+            flushed_at: None,
+            ending: None,
+            tapped: Vec::new(),
+        }
     }
 
     fn read(
@@ -115,12 +126,18 @@ impl Role for BoltRole {
         if inlets.iter_mut().any(Inlet::has_frames) {
             self.read_inlets(inlets, turn)?;
         }
-        if std::mem::take(&mut self.flush_asked) {
-            self.bolt.call(Hook::Flush, turn)?;
-            turn.send_flush();
-        } else if turn.budget < budget && turn.collector.halted && turn.collector.holds_too_many() {
+        let asked = std::mem::take(&mut self.flush_asked);
+        let reached_limit =
+            turn.budget < budget && turn.collector.halted && turn.collector.holds_too_many();
+        if asked || reached_limit {
             self.bolt.call(Hook::Flush, turn)?;
         }
+        let Counts { emitted, pending, .. } = turn.collector.counts;
+        if asked || self.flushed_at.is_some_and(|earlier| earlier != emitted) {
+            turn.send_flush();
+            self.flushed_at = Some(emitted);
+        }
+        self.flushed_at.take_if(|_| pending == 0);
         if inlets.iter().all(Inlet::has_ended) { self.wind_down(turn) } else { Ok(false) }
     }
 

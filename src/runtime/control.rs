@@ -71,9 +71,10 @@ impl Running {
         self.control.clone()
     }
 
-    /// Waits until every spout is done and every stream has ended, or the run has failed.
+    /// Waits until every spout is done and every stream has ended, or the run has failed. After a failure
+    /// it gives components 10 s to close.
     pub fn wait(mut self) -> Result<Report, RunError> {
-        while !self.wait_until_ended(Duration::MAX) {}
+        self.run.wait_for_end();
         self.conclude().into_result()
     }
 

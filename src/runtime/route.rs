@@ -181,7 +181,9 @@ impl Rule {
 #[inline(always)]
 fn hash(tuple: &impl Key, fields: &[usize]) -> u64 {
     let mut hasher = KeyHasher::default();
-    fields.iter().for_each(|&field| tuple.hash_field(field, &mut hasher));
+    for &field in fields {
+        tuple.hash_field(field, &mut hasher);
+    }
     hasher.finish()
 }
 

@@ -34,6 +34,8 @@ struct Sweep {
     since: Instant,
     due: Instant,
     timeout: Duration,
+    /// The count of acked messages at `since`.
+    acked: u64,
 }
 
 impl<S: Spout> SpoutRole<S> {
@@ -83,17 +85,19 @@ impl<S: Spout> SpoutRole<S> {
         }
     }
 
-    fn schedule_sweep(&mut self, now: Instant) {
+    fn schedule_sweep(&mut self, collector: &Collector) {
+        let (now, acked) = (collector.now, collector.counts.acked);
         let timeout = self.timeout.filter(|_| self.roots.pending.len() > 0);
         self.sweep = timeout.map(|timeout| {
             let interval = (timeout / SWEEPS_PER_TIMEOUT).max(Duration::from_millis(1));
-            Sweep { since: now, due: now + interval, timeout }
+            Sweep { since: now, due: now + interval, timeout, acked }
         });
     }
 
     fn expire(&mut self, turn: &mut Turn) {
         let (now, counts) = (turn.collector.now, &mut turn.collector.counts);
-        let Some(Sweep { since, timeout, .. }) = self.sweep.filter(|it| it.due <= now) else {
+        let Some(Sweep { since, timeout, acked, .. }) = self.sweep.filter(|it| it.due <= now)
+        else {
             return;
         };
         self.roots.pending.sweep(now - since, timeout, |id| {
@@ -105,7 +109,11 @@ impl<S: Spout> SpoutRole<S> {
         if std::mem::take(&mut self.roots.pending.heard_late_ack) {
             self.window.on_late_acks();
         }
-        self.schedule_sweep(now);
+        self.schedule_sweep(turn.collector);
+        // The bolts may be waiting for more input, which cannot come until they ack.
+        if turn.collector.counts.acked == acked && self.roots.pending.len() >= self.window.size() {
+            turn.send_flush();
+        }
         turn.worked = true;
     }
 
@@ -196,12 +204,11 @@ impl<S: Spout> Role for SpoutRole<S> {
         let pending = self.roots.pending.len();
         turn.collector.counts.pending = pending as u64;
         if pending > 0 && self.sweep.is_none() {
-            self.schedule_sweep(turn.collector.now);
+            self.schedule_sweep(turn.collector);
         }
         let exhausted = self.retired || self.answer == Next::Done;
         let emitted = turn.collector.counts.emitted;
         if exhausted && pending > 0 && std::mem::replace(&mut self.flushed_at, emitted) != emitted {
-            turn.worked = true;
             turn.send_flush();
         }
         Ok(exhausted && pending == 0)

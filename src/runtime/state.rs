@@ -15,6 +15,9 @@ use crate::metrics::Gauge;
 use crate::topology::Graph;
 use crate::{Config, Metrics, Problem, Report, TaskId, lock, transport};
 
+/// How long components get to close after a failure, unless the host has set a deadline.
+const ABORT_GRACE: Duration = Duration::from_secs(10);
+
 /// The host moves freely between the first two, and after that only forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mode {
@@ -52,7 +55,7 @@ pub(crate) struct RunState {
     gauges: BTreeMap<TaskId, Gauge>,
     started: Instant,
     ledger: Mutex<Ledger>,
-    executor_left: Condvar,
+    changed: Condvar,
 }
 
 struct Ledger {
@@ -89,7 +92,7 @@ impl RunState {
                 peers: Vec::new(),
                 stop_deadline: None,
             }),
-            executor_left: Condvar::new(),
+            changed: Condvar::new(),
             graph,
             config,
             clock,
@@ -128,7 +131,9 @@ impl RunState {
     /// Makes the run incomplete, and ends it.
     pub(crate) fn abort(&self, problem: Problem) {
         self.report(problem);
+        lock(&self.ledger).stop_deadline.get_or_insert_with(|| Instant::now() + ABORT_GRACE);
         self.set_mode(Mode::Aborted);
+        self.changed.notify_all();
     }
 
     pub(crate) fn first_problem(&self) -> Option<Problem> {
@@ -187,14 +192,23 @@ impl RunState {
 
     pub(super) fn executor_left(&self) {
         lock(&self.ledger).live_executors -= 1;
-        self.executor_left.notify_all();
+        self.changed.notify_all();
     }
 
     /// Waits up to `timeout` for every executor to leave, and says whether they have.
     pub(super) fn wait_for_executors(&self, timeout: Duration) -> bool {
         let any_live = |ledger: &mut Ledger| ledger.live_executors > 0;
-        let waited = self.executor_left.wait_timeout_while(lock(&self.ledger), timeout, any_live);
+        let waited = self.changed.wait_timeout_while(lock(&self.ledger), timeout, any_live);
         !any_live(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
+    }
+
+    /// Waits for every executor to leave, and after an abort no longer than the stop deadline.
+    pub(super) fn wait_for_end(&self) {
+        let goes_on =
+            |ledger: &mut Ledger| ledger.live_executors > 0 && ledger.stop_deadline.is_none();
+        drop(self.changed.wait_while(lock(&self.ledger), goes_on));
+        let grace = self.stop_deadline().map(|at| at.saturating_duration_since(Instant::now()));
+        self.wait_for_executors(grace.unwrap_or_default());
     }
 
     fn task_metrics(&self, task: TaskId) -> crate::TaskMetrics {

@@ -93,7 +93,8 @@ impl Task {
             turn.worked = true;
             turn.collector.collect_mail(turn.outbox, turn.mailbox);
         }
-        let ended = guard(|| {
+        let mut finishing = false;
+        let outcome = guard(|| {
             // A held-back spout has housekeeping to do, while a bolt's hooks would add to its spill.
             let may_call = !turn.collector.is_blocked() || self.seed.context.component().is_spout;
             if self.wake_due && may_call {
@@ -110,19 +111,17 @@ impl Task {
                     role.stir();
                 }
             }
-            let ended = role.work(&mut self.seed.inlets, &mut turn)?;
-            if ended {
-                role.component().call(Hook::Finish, &mut turn)?;
-            }
-            Ok(ended)
+            finishing = role.work(&mut self.seed.inlets, &mut turn)?;
+            if finishing { role.component().call(Hook::Finish, &mut turn) } else { Ok(()) }
         });
         let (worked, budget_left) = (turn.worked, turn.budget);
-        match ended {
-            Ok(true) => return Status::Ended,
-            Ok(false) if worked => {}
-            Ok(false) if self.collector.is_blocked() => return Status::Blocked,
-            Ok(false) => return Status::Idle,
-            Err(failure) => self.recover(&failure, outbox),
+        match outcome {
+            Ok(()) if finishing => return Status::Ended,
+            Ok(()) if worked => {}
+            Ok(()) if self.collector.is_blocked() => return Status::Blocked,
+            Ok(()) => return Status::Idle,
+            // A new component would finish without the results that the old one had gathered.
+            Err(failure) => self.recover(&failure, !finishing, outbox),
         }
         self.spent_budget = budget_left == 0;
         self.collector.end_turn(outbox);
@@ -133,7 +132,7 @@ impl Task {
     pub(super) fn review(&mut self, turn_took: Duration) {
         if turn_took > 2 * TARGET_TURN {
             self.budget = (self.budget / 2).max(1);
-        } else if self.spent_budget && turn_took < TARGET_TURN {
+        } else if self.spent_budget && turn_took < TARGET_TURN && !self.may_block_in_next() {
             self.budget = (self.budget * 2).min(MAX_BUDGET);
         }
         let has_backlog = self.spent_budget || self.collector.halted;
@@ -143,18 +142,24 @@ impl Task {
         self.seed.inlets.iter_mut().for_each(Inlet::wake_producer);
     }
 
+    /// Such a spout gets one call per turn, so that what it emitted has left before it blocks.
+    fn may_block_in_next(&self) -> bool {
+        let component = self.seed.context.component();
+        component.is_spout && component.options.dedicated_thread
+    }
+
     pub(super) fn timer(&self) -> Option<Instant> {
         let role = self.role.as_ref()?;
         role.timer(self.collector.now).into_iter().chain(self.next_tick).min()
     }
 
     #[cold]
-    fn recover(&mut self, failure: &Failure, outbox: &mut Outbox) {
+    fn recover(&mut self, failure: &Failure, may_restart: bool, outbox: &mut Outbox) {
         if !failure.is_panic() {
             return self.end_run(failure);
         }
         let max_restarts = self.seed.context.component().options.max_restarts;
-        let restarts = self.collector.counts.restarts < max_restarts;
+        let restarts = may_restart && self.collector.counts.restarts < max_restarts;
         if !restarts {
             self.end_run(failure);
         }

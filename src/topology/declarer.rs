@@ -62,8 +62,9 @@ impl<'a, C: Component> Declarer<'a, C> {
         self
     }
 
-    /// After a panic, drops the task's component and makes a new one, up to this many times. The tuple
-    /// in hand fails, and so do the receipts that the component held. Default: a panic ends the run.
+    /// After a panic, drops the task's bolt with its state and makes a new one, up to this many times.
+    /// The tuple in hand fails, and so do the receipts that the bolt held. A panic in a spout or in
+    /// `finish` always ends the run, as any panic does by default.
     pub fn restart_on_panic(self, max_restarts: u64) -> Self {
         self.declaration.options.max_restarts = max_restarts;
         self

@@ -25,6 +25,9 @@ pub enum BuildError {
     /// This component's tick interval is zero.
     #[error("`{0}` has a tick interval of 0")]
     ZeroTick(String),
+    /// This spout has a restart policy. A new spout could not replay what the old one had in flight.
+    #[error("`{0}` is a spout, and only a bolt can restart on a panic")]
+    SpoutRestart(String),
     /// This bolt subscribes to nothing.
     #[error("bolt `{0}` has no input")]
     NoInput(String),

@@ -53,11 +53,12 @@ fn add_component(graph: &mut Graph, declaration: &mut Declaration) -> Result<(),
     let previous = graph.components.last();
     let last_task = previous.and_then(|each| each.tasks.last()).map_or(0, |task| task.index());
     let streams = graph.streams.len()..graph.streams.len() + declaration.streams.len();
-    let checks: [(bool, Refusal); 6] = [
+    let checks: [(bool, Refusal); 7] = [
         (is_reserved(id), BuildError::ReservedId),
         (previous.is_some_and(|each| each.id == *id), BuildError::DuplicateComponent),
         (*parallelism == 0, BuildError::ZeroParallelism),
         (options.tick.is_some_and(|interval| interval.is_zero()), BuildError::ZeroTick),
+        (*is_spout && options.max_restarts > 0, BuildError::SpoutRestart),
         (!is_spout && declaration.inputs.is_empty(), BuildError::NoInput),
         (
             last_task.saturating_add(*parallelism).max(streams.end) > u16::MAX.into(),

@@ -8,11 +8,11 @@ use std::fmt;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use rkyv::Archive;
 use rkyv::rancor::{self, Fallible};
 use rkyv::ser::allocator::SubAllocator;
-use rkyv::ser::{Allocator, Positional, Writer, WriterExt};
+use rkyv::ser::{Allocator, Positional, Writer};
 use rkyv::util::AlignedVec;
+use rkyv::{Archive, Place};
 
 use super::{AsTuple, Tuple};
 
@@ -49,8 +49,12 @@ impl Encoder<'_> {
         resolver: V::Resolver,
     ) -> Result<(), EncodeError> {
         self.len = self.len.next_multiple_of(align_of::<V::Archived>());
-        // SAFETY: the position is now aligned for the archived type.
-        unsafe { self.resolve_aligned(value, resolver) }.map(drop)
+        // rkyv's `resolve_aligned` does the same, but is not inlined.
+        let mut root = MaybeUninit::<V::Archived>::zeroed();
+        // SAFETY: the pointer is aligned and its bytes are initialized, for as long as the place lives.
+        let place = unsafe { Place::new_unchecked(self.len, root.as_mut_ptr()) };
+        value.resolve(resolver, place);
+        self.write(place.as_slice())
     }
 }
 

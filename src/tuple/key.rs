@@ -41,21 +41,19 @@ impl KeyHasher {
     #[inline(always)]
     pub fn write_bytes(&mut self, bytes: &[u8]) {
         let len = bytes.len();
-        let at = |i: usize| u64::from(u32::from_le_bytes(std::array::from_fn(|j| bytes[i + j])));
-        match len {
-            0 => {}
-            1..4 => {
-                let [first, middle, last] = [0, len / 2, len - 1].map(|i| u64::from(bytes[i]));
-                self.write_pair(first | middle << 8 | last << 16, 0);
-            }
-            // Four overlapping reads cover every such length without a branch to mispredict.
-            4..=16 => {
-                let step = len / 8 * 4;
-                self.write_pair(at(0) | at(step) << 32, at(len - 4 - step) | at(len - 4) << 32);
-            }
-            _ => self.write_blocks(bytes),
+        self.state = self.state.wrapping_add(len as u64);
+        if len > 16 {
+            self.write_blocks(bytes);
+        } else if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            self.write_pair(u64::from_le_bytes(first), u64::from_le_bytes(last));
+        } else if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            self.write_u64(
+                u64::from(u32::from_le_bytes(first)) | u64::from(u32::from_le_bytes(last)) << 32,
+            );
+        } else {
+            let at = |index: usize| bytes.get(index).map_or(0, |&byte| u64::from(byte));
+            self.write_u64(at(0) << 8 | at(1) << 16 | at(2) << 24);
         }
-        self.write_u64(len as u64);
     }
 
     fn write_blocks(&mut self, bytes: &[u8]) {

@@ -10,12 +10,12 @@ use rkyv::boxed::ArchivedBox;
 use rkyv::option::ArchivedOption;
 use rkyv::string::ArchivedString;
 use rkyv::tuple::ArchivedTuple2;
-use rkyv::vec::ArchivedVec;
+use rkyv::vec::{ArchivedVec, VecResolver};
 use rkyv::{Archive, Archived, Place, Serialize};
 
 use super::{Borrowed, EncodeError, Encoder, Key, KeyHasher, Nesting, Primitive, Shape, Tuple};
 
-type Resolved<T> = Result<<T as Archive>::Resolver, EncodeError>;
+type Resolved<T> = Result<<T as Tuple>::RefResolver, EncodeError>;
 
 macro_rules! keys {
     ($([$($generics:tt)*] $ty:ty: |$value:pat_param, $hasher:pat_param| $body:expr;)*) => {$(
@@ -97,6 +97,7 @@ macro_rules! primitive_tuples {
         unsafe impl Tuple for $ty {
             const FIXED_SIZE: bool = true;
             type Ref<'a> = Self;
+            type RefResolver = ();
 
             fn shape(_: &mut Nesting) -> Shape {
                 Shape::Primitive(Primitive::$primitive)
@@ -122,6 +123,7 @@ primitive_tuples!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128);
 unsafe impl<T: Tuple> Tuple for Vec<T> {
     const FIXED_SIZE: bool = false;
     type Ref<'a> = &'a [T];
+    type RefResolver = VecResolver;
 
     fn shape(nesting: &mut Nesting) -> Shape {
         Shape::List(T::shape(nesting).into())
@@ -133,7 +135,7 @@ unsafe impl<T: Tuple> Tuple for Vec<T> {
     }
 
     #[inline(always)]
-    fn resolve_ref(items: &[T], resolver: Self::Resolver, out: Place<Archived<Self>>) {
+    fn resolve_ref(items: &[T], resolver: Self::RefResolver, out: Place<Archived<Self>>) {
         ArchivedVec::resolve_from_slice(items, resolver, out);
     }
 }
@@ -141,6 +143,7 @@ unsafe impl<T: Tuple> Tuple for Vec<T> {
 unsafe impl<T: Tuple> Tuple for Option<T> {
     const FIXED_SIZE: bool = T::FIXED_SIZE;
     type Ref<'a> = Option<T::Ref<'a>>;
+    type RefResolver = Option<T::RefResolver>;
 
     fn shape(nesting: &mut Nesting) -> Shape {
         Shape::Option(T::shape(nesting).into())
@@ -152,7 +155,7 @@ unsafe impl<T: Tuple> Tuple for Option<T> {
     }
 
     #[inline(always)]
-    fn resolve_ref(maybe: Self::Ref<'_>, resolver: Self::Resolver, out: Place<Archived<Self>>) {
+    fn resolve_ref(maybe: Self::Ref<'_>, resolver: Self::RefResolver, out: Place<Archived<Self>>) {
         maybe.map(Borrowed::<T>).resolve(resolver, out);
     }
 }

@@ -13,23 +13,32 @@ use super::{EncodeError, Encoder, Nesting, Primitive, Shape, Tuple};
 unsafe impl Tuple for String {
     const FIXED_SIZE: bool = false;
     type Ref<'a> = &'a str;
+    /// `None` for a short string.
+    type RefResolver = Option<StringResolver>;
 
     fn shape(_: &mut Nesting) -> Shape {
         Shape::Primitive(Primitive::String)
     }
 
     #[inline(always)]
-    fn serialize_ref(text: &str, encoder: &mut Encoder<'_>) -> Result<StringResolver, EncodeError> {
-        ArchivedString::serialize_from_str(text, encoder)
+    fn serialize_ref(
+        text: &str,
+        encoder: &mut Encoder<'_>,
+    ) -> Result<Self::RefResolver, EncodeError> {
+        if INLINE_CAPACITY == 8 && text.len() <= INLINE_CAPACITY {
+            return Ok(None);
+        }
+        ArchivedString::serialize_from_str(text, encoder).map(Some)
     }
 
     #[inline(always)]
-    fn resolve_ref(text: &str, resolver: StringResolver, out: Place<ArchivedString>) {
-        if INLINE_CAPACITY == 8 && text.len() <= INLINE_CAPACITY {
+    fn resolve_ref(text: &str, resolver: Self::RefResolver, out: Place<ArchivedString>) {
+        match resolver {
+            Some(resolver) => ArchivedString::resolve_from_str(text, resolver, out),
             // SAFETY: the archived string is these eight bytes, and an array needs no alignment.
-            unsafe { out.cast_unchecked::<[u8; 8]>() }.write(pad(text.as_bytes()).to_le_bytes());
-        } else {
-            ArchivedString::resolve_from_str(text, resolver, out);
+            None => {
+                unsafe { out.cast_unchecked::<[u8; 8]>() }.write(pad(text.as_bytes()).to_le_bytes())
+            }
         }
     }
 }

@@ -47,13 +47,16 @@ pub unsafe trait Tuple:
     fn shape(nesting: &mut Nesting) -> Shape;
 
     #[doc(hidden)]
+    type RefResolver;
+
+    #[doc(hidden)]
     fn serialize_ref(
         value: Self::Ref<'_>,
         encoder: &mut Encoder<'_>,
-    ) -> Result<Self::Resolver, EncodeError>;
+    ) -> Result<Self::RefResolver, EncodeError>;
 
     #[doc(hidden)]
-    fn resolve_ref(value: Self::Ref<'_>, resolver: Self::Resolver, out: Place<Self::Archived>);
+    fn resolve_ref(value: Self::Ref<'_>, resolver: Self::RefResolver, out: Place<Self::Archived>);
 
     /// The number of values, for a type that does not fix it.
     #[doc(hidden)]
@@ -75,19 +78,20 @@ pub unsafe trait Tuple:
 macro_rules! borrow_by_reference {
     () => {
         type Ref<'a> = &'a Self;
+        type RefResolver = <Self as $crate::rkyv::Archive>::Resolver;
 
         #[inline]
         fn serialize_ref(
             value: &Self,
             encoder: &mut $crate::tuple::Encoder<'_>,
-        ) -> ::core::result::Result<Self::Resolver, $crate::tuple::EncodeError> {
+        ) -> ::core::result::Result<Self::RefResolver, $crate::tuple::EncodeError> {
             $crate::rkyv::Serialize::serialize(value, encoder)
         }
 
         #[inline]
         fn resolve_ref(
             value: &Self,
-            resolver: Self::Resolver,
+            resolver: Self::RefResolver,
             out: $crate::rkyv::Place<Self::Archived>,
         ) {
             $crate::rkyv::Archive::resolve(value, resolver, out)
@@ -168,17 +172,17 @@ impl<T: Tuple> Borrowed<'_, T> {
 
 impl<T: Tuple> Archive for Borrowed<'_, T> {
     type Archived = T::Archived;
-    type Resolver = T::Resolver;
+    type Resolver = T::RefResolver;
 
     #[inline(always)]
-    fn resolve(&self, resolver: T::Resolver, out: Place<T::Archived>) {
+    fn resolve(&self, resolver: T::RefResolver, out: Place<T::Archived>) {
         T::resolve_ref(self.0, resolver, out);
     }
 }
 
 impl<T: Tuple> Serialize<Encoder<'_>> for Borrowed<'_, T> {
     #[inline(always)]
-    fn serialize(&self, encoder: &mut Encoder<'_>) -> Result<T::Resolver, EncodeError> {
+    fn serialize(&self, encoder: &mut Encoder<'_>) -> Result<T::RefResolver, EncodeError> {
         T::serialize_ref(self.0, encoder)
     }
 }

@@ -66,6 +66,31 @@ macro_rules! accessors {
     ($($ty:ty),*) => {$(
         #[allow(clippy::useless_conversion)]
         impl $ty {
+            /// Hashes as the typed field of the same content does, so that `Int(1)` meets `Long(1)`.
+            fn hash_content(&self, hasher: &mut KeyHasher) {
+                match self {
+                    Self::Null => None::<u8>.hash_key(hasher),
+                    Self::Bool(truth) => truth.hash_key(hasher),
+                    Self::Byte(n) => n.hash_key(hasher),
+                    Self::Short(n) => n.hash_key(hasher),
+                    Self::Int(n) => n.hash_key(hasher),
+                    Self::Long(n) => n.hash_key(hasher),
+                    Self::Float(x) => x.hash_key(hasher),
+                    Self::Double(x) => x.hash_key(hasher),
+                    Self::String(text) => text.hash_key(hasher),
+                    Self::Bytes(bytes) => bytes.hash_key(hasher),
+                    Self::List(items) => {
+                        items.iter().for_each(|item| item.hash_content(hasher));
+                        hasher.write_u64(items.len() as u64);
+                    }
+                    Self::Map(entries) => {
+                        let parts = entries.iter().flat_map(|entry| [&entry.0, &entry.1]);
+                        parts.for_each(|part| part.hash_content(hasher));
+                        hasher.write_u64(entries.len() as u64);
+                    }
+                }
+            }
+
             /// The value of a `Bool`.
             pub fn as_bool(&self) -> Option<bool> {
                 if let Self::Bool(truth) = self { Some(*truth) } else { None }
@@ -151,12 +176,12 @@ macro_rules! lists_of_values {
 
         impl Key for $ty {
             fn hash_key(&self, hasher: &mut KeyHasher) {
-                self.0.hash_key(hasher);
+                self.iter().for_each(|value| value.hash_content(hasher));
             }
 
             fn hash_field(&self, index: usize, hasher: &mut KeyHasher) {
                 match self.get(index) {
-                    Some(value) => value.hash_key(hasher),
+                    Some(value) => value.hash_content(hasher),
                     None => self.hash_key(hasher),
                 }
             }

@@ -93,3 +93,22 @@ fn a_bad_file_is_named_with_its_cause() {
     assert!(refusal("no/such/file".as_ref()).starts_with("no/such/file: "));
     assert_eq!(refusal(".".as_ref()), ".: is a directory");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn lines_from_a_pipe_leave_before_the_spout_blocks_again() {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let mut topology = TopologyBuilder::new("test");
+    let open =
+        move |_: &TaskContext| FileSpout::open(format!("/proc/self/fd/{}", reader.as_raw_fd()));
+    let lines = topology.spout("lines", 1, open).dedicated_thread().output();
+    let output = topology.output("output", &lines, 1000);
+    let running = topology.build().unwrap().start(Config::default()).unwrap();
+    writer.write_all("line\n".repeat(1000).as_bytes()).unwrap();
+    assert!((1..=1000).all(|number| output.recv_timeout(PATIENCE).unwrap().number == number));
+    drop(writer);
+    running.wait().unwrap();
+}

@@ -3,9 +3,9 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
+use microburst::Problem;
 use microburst::prelude::*;
 use microburst::testkit::BoltTest;
-use microburst::{Problem, TaskId};
 
 use crate::support::Verdict::*;
 use crate::support::*;
@@ -62,6 +62,8 @@ impl Spout for Diary {
     fn deactivate(&mut self) {
         self.0.push("deactivate");
     }
+
+    fn fail(&mut self, _: Self::Id, _: FailReason) {}
 }
 
 fn diary(log: &Log<&'static str>) -> impl FnMut(&TaskContext) -> Diary + use<> {
@@ -198,6 +200,8 @@ fn a_spout_is_called_again_when_it_asked_to_be() {
             self.0.push(out.now());
             Ok(Next::IdleUntil(out.now() + 2 * SECOND))
         }
+
+        fn fail(&mut self, _: Self::Id, _: FailReason) {}
     }
 
     let (mut topology, calls) = (TopologyBuilder::new("test"), Log::default());
@@ -287,6 +291,8 @@ fn a_panic_in_a_destructor_or_a_callback_drops_nothing_twice() {
         fn ack(&mut self, id: Id) {
             assert!(self.2 || id.0 != 5, "in a callback");
         }
+
+        fn fail(&mut self, _: Self::Id, _: FailReason) {}
     }
 
     for (in_destructor, message) in [(true, "in a destructor"), (false, "in a callback")] {
@@ -327,7 +333,7 @@ fn stop_returns_without_a_stuck_bolt_and_names_it() {
     let error = running.stop(Duration::ZERO).unwrap_err();
     let problems = &error.report().unwrap().problems;
     assert_eq!(problems[0], Problem::Stopped);
-    assert!(problems.contains(&Problem::NotClosed { component: "stuck".into(), task: TaskId(2) }));
+    assert!(error.to_string().contains("task 2 of `stuck` had not closed by the deadline"));
     verdicts.wait_for(1);
     assert_eq!(verdicts.take(), [(0, Stopped)]);
     drop(release);
@@ -342,4 +348,79 @@ fn dropping_the_handle_aborts_the_run() {
     drop(running);
     assert!(control.wait_until_ended(PATIENCE));
     assert!(calls.contains(&"close") && !calls.contains(&"finish"));
+}
+
+#[test]
+fn a_panic_in_finish_is_never_restarted_away() {
+    struct Totals;
+
+    impl Component for Totals {
+        type Output = ();
+
+        fn finish(&mut self, _: &mut Emitter<()>) -> Result<(), Failure> {
+            panic!("the totals are gone")
+        }
+    }
+
+    impl BasicBolt<u64> for Totals {
+        fn execute(&mut self, _: Input<u64>, _: &mut Emitter<()>) -> Result<(), Failure> {
+            Ok(())
+        }
+    }
+
+    let (mut topology, source, _) = numbers(1);
+    topology.bolt("totals", 1, |_| Totals).all_grouping(&source).restart_on_panic(5);
+    let error = simulate(topology, Config::default()).finish().unwrap_err();
+    assert_eq!(error.report().unwrap().metrics.of("totals").restarts, 0);
+
+    let mut topology = TopologyBuilder::new("test");
+    topology.spout("spout", 1, diary(&Log::default())).restart_on_panic(1);
+    assert!(topology.build().unwrap_err().to_string().starts_with("`spout` is a spout"));
+}
+
+#[test]
+fn a_flush_follows_what_an_asynchronous_bolt_emits_later() {
+    /// Emits for each input a tick later.
+    struct Later(Vec<DetachedReceipt>);
+
+    impl Component for Later {
+        type Output = u64;
+
+        fn tick(&mut self, out: &mut Emitter<u64>) -> Result<(), Failure> {
+            let Some(receipt) = self.0.pop() else { return Ok(()) };
+            out.anchored(&receipt).emit(1)?;
+            receipt.ack();
+            Ok(())
+        }
+    }
+
+    impl Bolt<u64> for Later {
+        fn execute(
+            &mut self,
+            _: Input<u64>,
+            receipt: Receipt,
+            _: &mut Emitter<u64>,
+        ) -> Result<(), Failure> {
+            self.0.push(receipt.detach());
+            Ok(())
+        }
+    }
+
+    let (mut topology, source, verdicts) = numbers(2);
+    let later = topology
+        .bolt("later", 1, |_| Later(Vec::new()))
+        .all_grouping(&source)
+        .tick_every(SECOND)
+        .output();
+    topology.bolt("batcher", 1, |_| Batcher::default()).all_grouping(&later);
+    simulate(topology, Config::default().message_timeout(None)).finish().unwrap();
+    assert_eq!(verdicts.sorted(), all_acked(2));
+}
+
+#[test]
+fn a_batch_larger_than_the_pending_limit_is_flushed_before_it_times_out() {
+    let (mut topology, source, verdicts) = numbers(10);
+    topology.bolt("batcher", 1, |_| Batcher::default()).all_grouping(&source);
+    simulate(topology, Config::default().max_pending(2)).finish().unwrap();
+    assert_eq!(verdicts.sorted(), all_acked(10));
 }

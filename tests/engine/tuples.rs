@@ -133,15 +133,28 @@ fn the_key_hash_never_changes() {
     assert_eq!(hash(&1u64, 0), 0x4fcd_fcac_ca5a_aa31);
     assert_eq!([hash(&-1i8, 0), hash(&-1i64, 0)], [0xee36_7141_4457_3794; 2]);
     assert_eq!(
-        ["", "the", "microburst", "a key that is longer than one block"].map(|it| hash(&it, 0)),
+        ["", "the", "burst", "microburst", "a key that is longer than one block"]
+            .map(|it| hash(&it, 0)),
         [
             0xe184_8576_4ba0_3644,
-            0x6438_d8bd_4b96_f19c,
-            0xdf9c_75d9_d7f1_6687,
-            0x40ec_ad9f_37e5_1abd
+            0xfc8a_aa1f_da5e_7620,
+            0xe85b_464e_1679_e159,
+            0xa982_575f_a733_3e58,
+            0xf749_c440_50b9_d7b1
         ]
     );
     assert_eq!([hash(&-0.0f64, 0), hash(&0f32, 0)], [hash(&0u8, 0); 2]);
+}
+
+#[test]
+fn a_dynamic_value_hashes_like_the_typed_field_of_the_same_content() {
+    let dynamic = values![1, 1i64, "one", vec![Value::from(1i8)]];
+    let archived = Retained::<Values>::new(&dynamic).unwrap();
+    for (field, typed) in
+        [hash(&1u8, 0), hash(&1u8, 0), hash(&"one", 0), hash(&[1u8], 0)].into_iter().enumerate()
+    {
+        assert_eq!([hash(&dynamic, field), hash(&*archived, field)], [typed; 2]);
+    }
 }
 
 #[test]

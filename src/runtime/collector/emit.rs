@@ -18,34 +18,31 @@ impl Collector {
     ) -> Result<(), EmitError> {
         let Outlet { run, arity, routes, .. } = self.outlets.get(outlet);
         check_arity(*arity, value.arity())?;
-        let Routes::Sole(picker) = routes else {
-            return self.emit_staged(outbox, outlet, anchoring, None, &value);
-        };
-        let link = picker.pick(&value);
-        let (layout, limit) = (Layout::of::<T>(), self.max_tuple_bytes);
-        let encode = |space: &mut [u8]| {
-            // A fixed size was checked when the frame's first tuple was staged.
-            self.staging.encode_into(&value, space).filter(|&len| T::FIXED_SIZE || len <= limit)
-        };
-        let written = match anchoring {
-            Anchoring::None => outbox.write_in_place(link, *run, layout, &[], encode),
-            Anchoring::Tree { root, children } => {
-                let edge = self.random.edge();
-                let anchor = [Anchor { root, edge }.to_bytes()];
-                let written =
-                    outbox.write_in_place(link, run.with_anchors(1), layout, &anchor, encode);
-                if written {
-                    children.set(children.get() ^ edge);
-                }
-                written
+        let mut picked = None;
+        if let Routes::Sole(picker) = routes {
+            let link = picker.pick(&value);
+            let (layout, limit) = (Layout::of::<T>(), self.max_tuple_bytes);
+            let mut anchor = None;
+            if let Anchoring::Tree { root, .. } = anchoring {
+                anchor = Some(Anchor { root, edge: self.random.edge() });
             }
-            Anchoring::Trees(_) => false,
-        };
-        if !written {
-            return self.emit_staged(outbox, outlet, anchoring, Some(link), &value);
+            if let Anchoring::None | Anchoring::Tree { .. } = anchoring
+                && let Some(mut place) = outbox.next_record(link, *run, layout, anchor)
+                && let Some(len) = self.staging.encode_into(&value, place.archive())
+                // A fixed size was checked when the frame's first tuple was staged.
+                && (T::FIXED_SIZE || len <= limit)
+            {
+                place.commit(len);
+                if let (Anchoring::Tree { children, .. }, Some(anchor)) = (anchoring, anchor) {
+                    children.set(children.get() ^ anchor.edge);
+                }
+                self.counts.emitted += 1;
+                return Ok(());
+            }
+            picked = Some(link);
         }
-        self.counts.emitted += 1;
-        Ok(())
+        anchoring
+            .lend(move |anchoring| self.emit_staged(outbox, outlet, anchoring, picked, &{ value }))
     }
 
     pub(crate) fn emit_direct<T: Tuple>(

@@ -7,7 +7,7 @@ use std::any::TypeId;
 use std::time::Instant;
 
 use super::route::Outlets;
-use crate::ack::{Anchor, AnchorBytes, Random, Signal};
+use crate::ack::{AckBatch, Anchor, AnchorBytes, Random, Signal};
 use crate::flow::{LinkId, Outbox, Run};
 use crate::tuple::Staging;
 use crate::{Counts, EmitError, Failure, Source, TaskContext, TaskId, Tuple};
@@ -28,8 +28,7 @@ pub(crate) struct Collector {
     outlets: Outlets,
     max_tuple_bytes: usize,
     random: Random,
-    /// Acks for one tree tend to come in a row, and leave as one.
-    folded_ack: Anchor,
+    acks: AckBatch,
     /// Of the receipts that are detached, those that belong to no tree.
     held_untracked: u64,
     spare_mail: Vec<(Signal, Anchor)>,
@@ -53,7 +52,7 @@ impl Collector {
             outlets: Outlets::new(&context, outbox),
             max_tuple_bytes: context.run.config.max_tuple_bytes,
             random: Random::new(context.run.next_seed()),
-            folded_ack: Anchor::NONE,
+            acks: AckBatch::new(),
             held_untracked: 0,
             spare_mail: Vec::new(),
             staging: Staging::default(),
@@ -72,7 +71,9 @@ impl Collector {
     }
 
     pub(super) fn end_turn(&mut self, outbox: &mut Outbox) {
+        // An ack for no tree pushes the last real one out.
         self.ack(outbox, Anchor::NONE);
+        self.send_acks(outbox);
         self.staging.trim();
     }
 

@@ -1,37 +1,34 @@
 //! A bolt's verdicts, on their way to the spouts.
 
+use smallvec::SmallVec;
+
 use super::Collector;
 use crate::Failure;
 use crate::ack::{Anchor, AnchorBytes, Anchoring, Mailbox, Signal};
-use crate::flow::{Frame, Layout, LinkId, Outbox, Record, Run};
+use crate::flow::{Frame, LinkId, Outbox};
 
 impl Collector {
     #[inline(always)]
     pub(crate) fn ack(&mut self, outbox: &mut Outbox, ack: Anchor) {
-        if ack.root == self.folded_ack.root {
-            self.folded_ack.edge ^= ack.edge;
-        } else {
-            let previous = std::mem::replace(&mut self.folded_ack, ack);
-            self.signal(outbox, Signal::Ack, previous);
+        if self.acks.push(ack) {
+            self.send_acks(outbox);
         }
     }
 
-    /// A root whose spout is not upstream of this executor came from a confused or hostile peer, and is
-    /// left to time out.
-    #[inline(always)]
+    #[inline(never)]
+    pub(super) fn send_acks(&mut self, outbox: &mut Outbox) {
+        let spout = |ack: &AnchorBytes| Anchor::from_bytes(ack).root.spout();
+        let mut spilling = SmallVec::<[LinkId; 4]>::new();
+        for acks in self.acks.take().chunk_by(|a, b| spout(a) == spout(b)) {
+            spilling.extend(send(outbox, Signal::Ack, acks));
+        }
+        spilling.into_iter().for_each(|link| self.wait_for_spill(outbox, link));
+    }
+
     fn signal(&mut self, outbox: &mut Outbox, signal: Signal, anchor: Anchor) {
-        let Some(link) = outbox.link_to(anchor.root.spout()) else { return };
-        let (run, anchors) = (Run::signals(signal), [anchor.to_bytes()]);
-        if !outbox.write_in_place(link, run, Layout::SIGNAL, &anchors, |_| Some(0)) {
-            self.signal_in_new_frame(outbox, link, run, anchor);
+        if let Some(link) = send(outbox, signal, &[anchor.to_bytes()]) {
+            self.wait_for_spill(outbox, link);
         }
-    }
-
-    #[cold]
-    fn signal_in_new_frame(&mut self, outbox: &mut Outbox, link: LinkId, run: Run, anchor: Anchor) {
-        let record = Record { anchors: &[anchor.to_bytes()], archive: &[] };
-        outbox.push_record(link, run, Layout::SIGNAL, record);
-        self.wait_for_spill(outbox, link);
     }
 
     pub(crate) fn reset_timeout(&mut self, outbox: &mut Outbox, anchoring: Anchoring) {
@@ -108,4 +105,12 @@ impl Collector {
         self.counts.failed += std::mem::take(&mut self.counts.pending);
         self.counts.dropped += std::mem::take(&mut self.held_untracked);
     }
+}
+
+/// Sends signals that are all for one spout, and returns its link if that is spilling. A root whose spout
+/// is not upstream of this executor came from a confused peer, and is left to time out.
+fn send(outbox: &mut Outbox, signal: Signal, signals: &[AnchorBytes]) -> Option<LinkId> {
+    let link = outbox.link_to(Anchor::from_bytes(signals.first()?).root.spout())?;
+    outbox.push_signals(link, signal, signals);
+    (outbox.spilled(link) > 0).then_some(link)
 }

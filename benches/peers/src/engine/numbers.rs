@@ -47,6 +47,8 @@ impl<const TRACKED: bool> Spout for Numbers<TRACKED> {
         if TRACKED { out.emit_tracked(number, number) } else { out.emit(number) }?;
         Ok(Next::Emitted)
     }
+
+    fn fail(&mut self, _: Self::Id, _: FailReason) {}
 }
 
 struct Sum(u64, mpsc::Sender<u64>);

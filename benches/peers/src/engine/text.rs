@@ -18,7 +18,8 @@ pub(crate) struct Text {
     expected: Table,
 }
 
-#[inline]
+/// Never inlined, so that both sides run the very same code for it.
+#[inline(never)]
 pub(crate) fn count(table: &mut Table, word: &[u8]) {
     match table.get_mut(word) {
         Some(count) => *count += 1,

@@ -39,6 +39,8 @@ impl Spout for Lines {
         out.emit_tracked(line, ())?;
         Ok(Next::Emitted)
     }
+
+    fn fail(&mut self, _: Self::Id, _: FailReason) {}
 }
 
 struct Count(Table, mpsc::Sender<Table>);

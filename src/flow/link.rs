@@ -49,14 +49,15 @@ impl Place<'_> {
         self.archive
     }
 
+    /// Returns the record's offset in its frame.
     #[inline(always)]
-    pub(crate) fn commit(self, len: usize) {
+    pub(crate) fn commit(self, len: usize) -> usize {
         match self.anchor {
             Some(anchor) => self.layout.write_prefix(self.prefix, &[anchor.to_bytes()], len),
             None => self.layout.write_prefix(self.prefix, &[], len),
         }
-        *self.frame_len = self.start + len;
         *self.count += 1;
+        std::mem::replace(self.frame_len, self.start + len)
     }
 }
 
@@ -90,6 +91,12 @@ impl Link {
             frame_len: &mut self.len,
             count: &mut self.count,
         })
+    }
+
+    /// The first anchor of the record at offset `at` of the open frame.
+    #[inline(always)]
+    pub(super) fn anchor_at(&mut self, at: usize) -> Option<&mut AnchorBytes> {
+        self.ring.reserved().get_mut(at..)?.first_chunk_mut()
     }
 
     /// Adds as many of `signals` as fit in the open frame, if that is of `run`, and returns the rest.

@@ -9,7 +9,7 @@ use super::{Bell, Frame, Inlet, Kind, Layout, Record, Run};
 use crate::TaskId;
 use crate::ack::{Anchor, AnchorBytes, Signal};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LinkId(u32);
 
 impl LinkId {
@@ -106,6 +106,12 @@ impl Outbox {
         anchor: Option<Anchor>,
     ) -> Option<Place<'_>> {
         self.links[id.0 as usize].link.next_record(run, layout, anchor)
+    }
+
+    /// See [`Link::anchor_at`].
+    #[inline(always)]
+    pub(crate) fn anchor_at(&mut self, id: LinkId, at: usize) -> Option<&mut AnchorBytes> {
+        self.links[id.0 as usize].link.anchor_at(at)
     }
 
     pub(crate) fn push_signals(&mut self, id: LinkId, signal: Signal, signals: &[AnchorBytes]) {

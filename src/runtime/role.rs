@@ -109,6 +109,7 @@ impl<'a> Turn<'a> {
     /// Asks the tasks downstream to flush, behind all that was sent to them.
     pub(super) fn send_flush(&mut self) {
         self.worked = true;
+        self.collector.forget_last_child();
         for &link in self.links {
             self.outbox.push_marker(link, Kind::Flush);
             self.collector.wait_for_spill(self.outbox, link);

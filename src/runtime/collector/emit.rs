@@ -1,6 +1,6 @@
 //! A tuple's way from `emit` into its links.
 
-use super::Collector;
+use super::{Collector, LastChild};
 use crate::ack::{Anchor, Anchoring};
 use crate::flow::{Layout, LinkId, Outbox, Record};
 use crate::runtime::route::{Outlet, Route, Routes};
@@ -32,9 +32,10 @@ impl Collector {
                 // A fixed size was checked when the frame's first tuple was staged.
                 && (T::FIXED_SIZE || len <= limit)
             {
-                place.commit(len);
-                if let (Anchoring::Tree { children, .. }, Some(anchor)) = (anchoring, anchor) {
+                let at = place.commit(len);
+                if let (Anchoring::Tree { root, children }, Some(anchor)) = (anchoring, anchor) {
                     children.set(children.get() ^ anchor.edge);
+                    self.last_child = LastChild { root, link, at };
                 }
                 self.counts.emitted += 1;
                 return Ok(());
@@ -73,6 +74,7 @@ impl Collector {
         link: Option<LinkId>,
         value: &impl AsTuple<T>,
     ) -> Result<(), EmitError> {
+        self.forget_last_child();
         let Outlet { stream, run, layout, routes, .. } = self.outlets.get(outlet);
         let limit = self.max_tuple_bytes;
         let archive =

@@ -7,7 +7,7 @@ use std::any::TypeId;
 use std::time::Instant;
 
 use super::route::Outlets;
-use crate::ack::{AckBatch, Anchor, AnchorBytes, Random, Signal};
+use crate::ack::{AckBatch, Anchor, AnchorBytes, Random, RootId, Signal};
 use crate::flow::{LinkId, Outbox, Run};
 use crate::tuple::Staging;
 use crate::{Counts, EmitError, Failure, Source, TaskContext, TaskId, Tuple};
@@ -29,6 +29,7 @@ pub(crate) struct Collector {
     max_tuple_bytes: usize,
     random: Random,
     acks: AckBatch,
+    last_child: LastChild,
     /// Of the receipts that are detached, those that belong to no tree.
     held_untracked: u64,
     spare_mail: Vec<(Signal, Anchor)>,
@@ -37,6 +38,18 @@ pub(crate) struct Collector {
     targets: Vec<LinkId>,
     chosen: Vec<TaskId>,
     anchors: Vec<AnchorBytes>,
+}
+
+/// The latest tracked tuple that was written in place, while its frame is still open. An ack for the same
+/// tree is folded into its edge, and so needs no message of its own: in a chain of bolts, only the last
+/// one talks to the spout. Whatever can close a frame forgets it.
+#[derive(Clone, Copy)]
+struct LastChild {
+    /// `NONE` once forgotten.
+    root: RootId,
+    link: LinkId,
+    /// The record's offset in the link's open frame.
+    at: usize,
 }
 
 impl Collector {
@@ -53,6 +66,7 @@ impl Collector {
             max_tuple_bytes: context.run.config.max_tuple_bytes,
             random: Random::new(context.run.next_seed()),
             acks: AckBatch::new(),
+            last_child: LastChild { root: RootId::NONE, link: LinkId::default(), at: 0 },
             held_untracked: 0,
             spare_mail: Vec::new(),
             staging: Staging::default(),
@@ -70,9 +84,14 @@ impl Collector {
         found.ok_or_else(|| EmitError::UnknownStream(name.into()))
     }
 
+    pub(super) fn forget_last_child(&mut self) {
+        self.last_child.root = RootId::NONE;
+    }
+
     pub(super) fn end_turn(&mut self, outbox: &mut Outbox) {
-        // An ack for no tree pushes the last real one out.
-        self.ack(outbox, Anchor::NONE);
+        self.forget_last_child();
+        // An ack for no tree pushes the last real one out. A full batch is never left, so there is room.
+        self.acks.push(Anchor::NONE);
         self.send_acks(outbox);
         self.staging.trim();
     }

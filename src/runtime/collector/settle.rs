@@ -2,15 +2,21 @@
 
 use smallvec::SmallVec;
 
-use super::Collector;
+use super::{Collector, LastChild};
 use crate::Failure;
-use crate::ack::{Anchor, AnchorBytes, Anchoring, Mailbox, Signal};
+use crate::ack::{Anchor, AnchorBytes, Anchoring, Mailbox, RootId, Signal};
 use crate::flow::{Frame, LinkId, Outbox};
 
 impl Collector {
     #[inline(always)]
     pub(crate) fn ack(&mut self, outbox: &mut Outbox, ack: Anchor) {
-        if self.acks.push(ack) {
+        let LastChild { root, link, at } = self.last_child;
+        if root == ack.root
+            && root != RootId::NONE
+            && let Some(child) = outbox.anchor_at(link, at)
+        {
+            *child = Anchor::from_bytes(child).with_children(ack.edge).to_bytes();
+        } else if self.acks.push(ack) {
             self.send_acks(outbox);
         }
     }
@@ -34,6 +40,7 @@ impl Collector {
     pub(crate) fn reset_timeout(&mut self, outbox: &mut Outbox, anchoring: Anchoring) {
         anchoring
             .each_root(|root| self.signal(outbox, Signal::ResetTimeout, Anchor { root, edge: 0 }));
+        self.forget_last_child();
         outbox.drain_spills();
     }
 

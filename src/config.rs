@@ -66,7 +66,7 @@ impl Default for Config {
             cores: None,
             pin: true,
             idle: Idle::SpinThenPark(Duration::from_micros(100)),
-            ring_bytes: 256 << 10,
+            ring_bytes: 128 << 10,
             ring_budget_bytes: 16 << 20,
             max_tuple_bytes: 64 << 20,
             max_spill_bytes: 256 << 20,
@@ -131,7 +131,7 @@ impl Config {
         Self { idle, ..self }
     }
 
-    /// The size of each ring, rounded down to a power of two. At least 64. Default: 256 KiB.
+    /// The size of each ring, rounded down to a power of two. At least 64. Default: 128 KiB.
     pub fn ring_bytes(self, ring_bytes: usize) -> Self {
         Self { ring_bytes, ..self }
     }

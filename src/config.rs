@@ -153,15 +153,15 @@ impl Config {
     }
 
     /// Deals a component's tasks to these workers in turn. Every worker must be told the same.
-    /// Default: all tasks are dealt to all workers in turn, from the spouts down, but feeds and
+    /// Default: each task goes to the worker with the least so far, but feeds and
     /// outputs are on worker 0.
     pub fn place_on_workers(mut self, component: &str, workers: impl Into<Vec<usize>>) -> Self {
         self.worker_placement.insert(component.into(), workers.into());
         self
     }
 
-    /// Deals a component's tasks in this worker to these executors in turn. Default: all tasks are
-    /// dealt to all executors in turn, from the spouts down.
+    /// Deals a component's tasks in this worker to these executors in turn. Default: each task
+    /// goes to the executor with the least so far, a spout counting double.
     pub fn place_on_executors(mut self, component: &str, executors: impl Into<Vec<usize>>) -> Self {
         self.executor_placement.insert(component.into(), executors.into());
         self

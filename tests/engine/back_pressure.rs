@@ -128,3 +128,20 @@ fn a_dynamic_tuple_must_match_its_fields() {
     );
     assert_eq!(feed.take_unprocessed(), [values![1]]);
 }
+
+#[test]
+fn a_frozen_task_sets_the_pace_of_a_broadcast_and_the_metrics_name_it() {
+    let (mut topology, source, _) = numbers(100_000);
+    let freeze_second = |_: Input<u64>, out: &mut Emitter<()>| {
+        if out.context().task_index() == 1 {
+            out.pause();
+        }
+        Ok(())
+    };
+    topology.bolt_fn("bolt", 2, freeze_second).all_grouping(&source);
+    let mut simulation = simulate(topology, Config::default().acks(false).ring_bytes(4096));
+    simulation.settle();
+    let [healthy, frozen, source] = [0, 1, 2].map(|task| simulation.metrics().tasks[task].counts);
+    assert!(source.emitted < 1000 && healthy.executed == source.emitted, "{source:?}");
+    assert!(healthy.backlog_bytes == 0 && frozen.backlog_bytes > 0 && frozen.executed == 1);
+}

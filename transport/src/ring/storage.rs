@@ -60,7 +60,7 @@ impl Storage {
         #[cfg(all(target_arch = "x86_64", not(miri)))]
         // SAFETY: a prefetch has no effect that a program can see, whatever the address.
         unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
         }
         let _ = address;
     }

@@ -246,5 +246,5 @@ impl<T: Tuple> Spout for ReplaySpout<T> {
         Ok(Next::Emitted)
     }
 
-    fn fail(&mut self, _: Self::Id, _: FailReason) {}
+    fn fail(&mut self, (): (), _: crate::FailReason) {}
 }

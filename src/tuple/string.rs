@@ -35,9 +35,10 @@ unsafe impl Tuple for String {
     fn resolve_ref(text: &str, resolver: Self::RefResolver, out: Place<ArchivedString>) {
         match resolver {
             Some(resolver) => ArchivedString::resolve_from_str(text, resolver, out),
-            // SAFETY: the archived string is these eight bytes, and an array needs no alignment.
             None => {
-                unsafe { out.cast_unchecked::<[u8; 8]>() }.write(pad(text.as_bytes()).to_le_bytes())
+                // SAFETY: the archived string is these eight bytes, and an array needs no alignment.
+                let bytes = unsafe { out.cast_unchecked::<[u8; 8]>() };
+                bytes.write(pad(text.as_bytes()).to_le_bytes());
             }
         }
     }

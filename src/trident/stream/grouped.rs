@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 
 use foldhash::HashMap;
 
-use super::combine::CombineByKey;
 use super::operations::{Types, clone_without_types};
 use super::{KeySelector, TridentStream, partition_of};
 use crate::trident::aggregate::Reducing;
@@ -42,10 +41,8 @@ impl<'t, T: Tuple, S: KeySelector<T>> GroupedStream<'t, T, S> {
         self,
         combiner: C,
     ) -> TridentStream<'t, (S::Key, C::Value)> {
-        let (Self { stream, selector }, needs) = (self, Needs::default());
-        let combine = move |_| CombineByKey::new(selector.clone(), combiner.clone());
-        let id = stream.next_id("combine");
-        stream.then_named(id, needs, combine).partition_by("0")
+        let combine = CombineByKey(self.selector, combiner, PhantomData);
+        self.stream.then("combine", Needs::default(), combine).partition_by("0")
     }
 
     /// Each key of a batch with its total. Tasks fold their own tuples before the shuffle.
@@ -104,6 +101,40 @@ impl<'t, T: Tuple, S: KeySelector<T>> GroupedStream<'t, T, S> {
         stream.flat_map(move |tuple, out| {
             Ok(out.emit((selector.select(tuple).into_owned(), wrap(tuple.deserialize()?)))?)
         })
+    }
+}
+
+/// Folds a task's own tuples.
+struct CombineByKey<S, C, T>(S, C, Types<T>);
+clone_without_types!(CombineByKey<S: 0, C: 1; T>);
+
+impl<T: Tuple, S: KeySelector<T>, C: Combiner<T>> Operation for CombineByKey<S, C, T> {
+    type Input = T;
+    type Output = (S::Key, C::Value);
+    type Partial = HashMap<S::Key, C::Value>;
+
+    #[inline]
+    fn execute(
+        &mut self,
+        totals: &mut Self::Partial,
+        tuple: Input<T>,
+        _: &mut Emitter<Self::Output>,
+    ) -> Result<(), Failure> {
+        let (key, value) = (self.0.select(tuple), self.1.init(tuple)?);
+        match totals.get_mut(&*key) {
+            Some(total) => self.1.combine(total, value),
+            None => _ = totals.insert(key.into_owned(), value),
+        }
+        Ok(())
+    }
+
+    fn finish(
+        &mut self,
+        _: Batch,
+        totals: Self::Partial,
+        out: &mut Emitter<Self::Output>,
+    ) -> Result<(), Failure> {
+        Ok(totals.into_iter().try_for_each(|total| out.emit(total))?)
     }
 }
 

@@ -1,6 +1,5 @@
 //! The typed operations on streams of batches.
 
-mod combine;
 mod grouped;
 mod key;
 mod operations;
@@ -42,16 +41,12 @@ impl<'t, T: Tuple> TridentStream<'t, T> {
         Self { graph, edges: vec![Edge { node, route: Route::Identity }], parallelism }
     }
 
-    /// Names the next operation's component for `label` and its place in the graph.
-    fn next_id(&self, label: &str) -> String {
-        format!("{label}-{}", self.graph.borrow().nodes.len())
-    }
-
+    /// Adds an operation, whose component is named for `label` and its place in the graph.
     fn then<O>(self, label: &str, needs: Needs, operation: O) -> TridentStream<'t, O::Output>
     where
         O: Operation<Input = T> + Clone + Send,
     {
-        let id = self.next_id(label);
+        let id = format!("{label}-{}", self.graph.borrow().nodes.len());
         self.then_named(id, needs, move |_| operation.clone())
     }
 
@@ -164,7 +159,7 @@ impl<'t, T: Tuple> TridentStream<'t, T> {
         GroupedStream::new(self, ByValue(key))
     }
 
-    /// Groups by a key that is borrowed from each tuple, such as a `str`. It is not copied for each.
+    /// Groups by a key that is borrowed from each tuple, such as a `str`. It is copied once per batch.
     pub fn group_by_ref<Q, F>(self, key: F) -> GroupedStream<'t, T, ByRef<F, Q>>
     where
         F: Fn(&T::Archived) -> &Q + Clone + Send + Sync + 'static,

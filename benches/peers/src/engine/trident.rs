@@ -20,7 +20,6 @@ const CALLS: u64 = 20_000;
 
 pub(crate) const CASES: &[Case] = &[
     word_count("trident", |size| in_memory(size, 100_000)),
-    word_count("trident-large", |size| in_memory(size, 250_000)),
     word_count("trident-small", |size| in_memory(size, 10_000)),
     word_count("trident-durable", |size| durable(size, 100_000)),
     call("drpc-rtt", drpc),

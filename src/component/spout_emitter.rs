@@ -22,6 +22,22 @@ pub(crate) struct Roots<Id> {
     pub(crate) refused: Vec<Id>,
 }
 
+impl<Id> Roots<Id> {
+    #[inline(always)]
+    fn next_root(&mut self) -> Option<RootId> {
+        if self.tracking { self.pending.next_root() } else { None }
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, root: Option<RootId>, edges: u64, id: Id) {
+        match (root, NonZeroU64::new(edges)) {
+            (Some(root), Some(edges)) => self.pending.insert(root, edges, id),
+            (None, _) if self.tracking => self.refused.push(id),
+            _ => self.complete.push(id),
+        }
+    }
+}
+
 /// A spout's [`Emitter`], which can also track messages. Plain `emit` sends a tuple that nobody tracks.
 pub struct SpoutEmitter<'a, T, Id> {
     emitter: Emitter<'a, T>,
@@ -41,9 +57,13 @@ impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
     /// Emits a message of one tuple. `id` comes back in `ack` or `fail`, unless this is an error.
     #[inline(always)]
     pub fn emit_tracked(&mut self, value: impl AsTuple<T>, id: Id) -> Result<(), EmitError> {
-        let mut root = self.root();
-        root.emit(value)?;
-        root.commit(id);
+        // What `root` does, in a form that stays in registers.
+        let Some(root) = self.roots.next_root() else {
+            return self.emitter.emit(value).map(|()| self.roots.commit(None, 0, id));
+        };
+        let edges = Cell::new(0);
+        self.emitter.with(Anchoring::Tree { root, children: &edges }).emit(value)?;
+        self.roots.commit(Some(root), edges.get(), id);
         Ok(())
     }
 
@@ -51,7 +71,7 @@ impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
     #[inline(always)]
     pub fn root(&mut self) -> Root<'_, T, Id> {
         let Self { emitter, roots } = self;
-        let id = if roots.tracking { roots.pending.next_root() } else { None };
+        let id = roots.next_root();
         Root { emitter: emitter.unanchored(), roots, id, edges: Cell::new(0) }
     }
 }
@@ -110,10 +130,6 @@ impl<T: Tuple, Id> Root<'_, T, Id> {
     /// Completes the message. `id` comes back in `ack` or `fail`; in `ack` if no task got a tuple.
     #[inline(always)]
     pub fn commit(self, id: Id) {
-        match (self.id, NonZeroU64::new(self.edges.get())) {
-            (None, _) if self.roots.tracking => self.roots.refused.push(id),
-            (None, _) | (_, None) => self.roots.complete.push(id),
-            (Some(root), Some(edges)) => self.roots.pending.insert(root, edges, id),
-        }
+        self.roots.commit(self.id, self.edges.get(), id);
     }
 }

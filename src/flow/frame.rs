@@ -140,16 +140,14 @@ impl<'a> Frame<'a> {
     /// The record at `cursor`, which moves past it. `None` if the frame is too short for it.
     #[inline(always)]
     pub(crate) fn next_record(&self, layout: Layout, cursor: &mut Cursor) -> Option<Record<'a>> {
-        let anchors_end = cursor.at + self.run.anchors() * ANCHOR;
         let start = layout.archive_start(cursor.at, self.run.anchors());
+        let (prefix, rest) = self.bytes.get(cursor.at..)?.split_at_checked(start - cursor.at)?;
+        let (anchors, length) = prefix.split_at(self.run.anchors() * ANCHOR);
         let len = match layout {
             Layout::Fixed(size) => size,
-            Layout::Variable => {
-                u32::from_le_bytes(*self.bytes.get(anchors_end..)?.first_chunk()?) as usize
-            }
+            Layout::Variable => u32::from_le_bytes(*length.first_chunk()?) as usize,
         };
-        let archive = self.bytes.get(start..)?.get(..len)?;
-        let anchors = self.bytes.get(cursor.at..anchors_end)?.as_chunks().0;
+        let (anchors, archive) = (anchors.as_chunks().0, rest.get(..len)?);
         *cursor = Cursor { at: start + len, read: cursor.read + 1 };
         Some(Record { anchors, archive })
     }

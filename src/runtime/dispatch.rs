@@ -94,14 +94,17 @@ pub(crate) fn consume<B: Accepts<T, Kind>, T: Tuple, Kind>(
             bolt.accept(input?, ticket.receipt(), &mut out)
         });
 
-        if ticket.verdict.get() == Some(Signal::Ack) {
-            for anchor in ticket.anchors {
-                let ack = Anchor::from_bytes(anchor).with_children(ticket.children.get());
-                collector.ack(outbox, ack);
+        let children = ticket.children.get();
+        match (ticket.verdict.get(), ticket.anchors) {
+            (Some(Signal::Ack), []) => {}
+            (Some(Signal::Ack), [anchor]) => {
+                collector.ack(outbox, Anchor::from_bytes(anchor).with_children(children))
             }
-        } else {
-            unacked += 1;
-            collector.fail_or_hold(outbox, ticket.anchors, ticket.verdict.get().is_none());
+            (Some(Signal::Ack), anchors) => collector.ack_all(outbox, anchors, children),
+            (verdict, anchors) => {
+                unacked += 1;
+                collector.fail_or_hold(outbox, anchors, verdict.is_none());
+            }
         }
         match outcome {
             Ok(()) => {}

@@ -13,7 +13,8 @@ use crate::{Failure, Problem, TaskContext};
 /// A turn's budget of tuples adapts so that it lasts about this long: enough to pay for its flush, and
 /// little enough that its neighbours and its own output do not wait.
 const TARGET_TURN: Duration = Duration::from_micros(50);
-const MAX_BUDGET: u32 = 2048;
+/// The slots and records that one turn touches still fit in a core's first cache.
+const MAX_BUDGET: u32 = 512;
 
 /// A task before it reaches its thread.
 pub(super) struct TaskSeed {

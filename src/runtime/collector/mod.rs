@@ -45,10 +45,9 @@ pub(crate) struct Collector {
 /// one talks to the spout. Whatever can close a frame forgets it.
 #[derive(Clone, Copy)]
 struct LastChild {
-    /// `NONE` once forgotten.
     root: RootId,
     link: LinkId,
-    /// The record's offset in the link's open frame.
+    /// The record's offset in the link's open frame. Once forgotten, it is one that no frame has.
     at: usize,
 }
 
@@ -66,7 +65,7 @@ impl Collector {
             max_tuple_bytes: context.run.config.max_tuple_bytes,
             random: Random::new(context.run.next_seed()),
             acks: AckBatch::new(),
-            last_child: LastChild { root: RootId::NONE, link: LinkId::default(), at: 0 },
+            last_child: LastChild { root: RootId::NONE, link: LinkId::default(), at: usize::MAX },
             held_untracked: 0,
             spare_mail: Vec::new(),
             staging: Staging::default(),
@@ -85,7 +84,7 @@ impl Collector {
     }
 
     pub(super) fn forget_last_child(&mut self) {
-        self.last_child.root = RootId::NONE;
+        self.last_child.at = usize::MAX;
     }
 
     pub(super) fn end_turn(&mut self, outbox: &mut Outbox) {

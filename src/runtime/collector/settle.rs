@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Collector, LastChild};
 use crate::Failure;
-use crate::ack::{Anchor, AnchorBytes, Anchoring, Mailbox, RootId, Signal};
+use crate::ack::{Anchor, AnchorBytes, Anchoring, Mailbox, Signal};
 use crate::flow::{Frame, LinkId, Outbox};
 
 impl Collector {
@@ -12,12 +12,19 @@ impl Collector {
     pub(crate) fn ack(&mut self, outbox: &mut Outbox, ack: Anchor) {
         let LastChild { root, link, at } = self.last_child;
         if root == ack.root
-            && root != RootId::NONE
             && let Some(child) = outbox.anchor_at(link, at)
         {
             *child = Anchor::from_bytes(child).with_children(ack.edge).to_bytes();
         } else if self.acks.push(ack) {
             self.send_acks(outbox);
+        }
+    }
+
+    /// Acks a tuple that is in several trees.
+    #[cold]
+    pub(crate) fn ack_all(&mut self, outbox: &mut Outbox, anchors: &[AnchorBytes], children: u64) {
+        for anchor in anchors {
+            self.ack(outbox, Anchor::from_bytes(anchor).with_children(children));
         }
     }
 

@@ -104,8 +104,7 @@ fn supervise(running: Running) -> Result<Report, Box<dyn Error>> {
 fn count_at_least_once(config: SpoutConfig, top: usize) -> Result<(), Box<dyn Error>> {
     let metrics = KafkaMetrics::new();
     let (topology, totals) = word_count(config, metrics.clone())?;
-    // The totals leave in one call, which may spill as much as the count table holds.
-    let running = topology.start(Config::default().max_spill_bytes(usize::MAX))?;
+    let running = topology.start(Config::default())?;
     let collector = thread::spawn(move || totals.collect::<Vec<WordCount>>());
     let report = supervise(running)?;
     let totals = collector.join().expect("collecting does not panic");

@@ -62,8 +62,7 @@ fn run(mut args: Args) -> Result<(), Box<dyn Error>> {
         args.files.push(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md").into());
     }
     let _others = OtherWorkers::start(&mut args)?;
-    // The totals leave in one call, which may spill as much as the count table holds.
-    let mut config = Config::default().acks(!args.no_acks).max_spill_bytes(usize::MAX);
+    let mut config = Config::default().acks(!args.no_acks);
     if !args.proxy.is_empty() {
         let [_, second] = &mut args.addresses[..] else {
             return Err("--proxy needs two workers".into());
@@ -85,12 +84,18 @@ fn run(mut args: Args) -> Result<(), Box<dyn Error>> {
     if args.serve.is_some() {
         drain_on_signal(running.control())?;
     }
-    let totals: Vec<WordCount> = totals.collect();
+    let (mut words, mut distinct, mut leaders) = (0, 0, Vec::new());
+    for total in totals {
+        (words, distinct) = (words + total.count, distinct + 1);
+        leaders.push(total);
+        if args.top > 0 && leaders.len() / 2 > args.top {
+            common::keep_top(&mut leaders, args.top);
+        }
+    }
     let report = running.wait()?;
 
     if args.worker == 0 {
-        let (words, distinct) = (totals.iter().map(|total| total.count).sum::<u64>(), totals.len());
-        common::print_top(totals, args.top)?;
+        common::print_top(leaders, args.top)?;
         eprintln!("{words} words, {distinct} distinct, in {:.2?}", report.elapsed);
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! The parts that the word counts share.
 
+use std::collections::hash_map::IntoIter;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
@@ -28,14 +29,20 @@ pub(crate) fn split(line: &str, out: &mut Emitter<Word>) -> Result<(), Failure> 
 #[derive(Default)]
 pub(crate) struct Count {
     counts: HashMap<Box<str>, u64>,
+    unsent: Option<IntoIter<Box<str>, u64>>,
 }
 
 impl Component for Count {
     type Output = WordCount;
 
     fn finish(&mut self, out: &mut Emitter<WordCount>) -> Result<(), Failure> {
-        for (word, count) in self.counts.drain() {
+        let unsent =
+            self.unsent.get_or_insert_with(|| std::mem::take(&mut self.counts).into_iter());
+        for (word, count) in unsent.take(1024) {
             out.emit(WordCountRef { word: &word, count })?;
+        }
+        if unsent.len() > 0 {
+            out.finish_later();
         }
         Ok(())
     }
@@ -51,13 +58,18 @@ impl BasicBolt<Word> for Count {
     }
 }
 
-/// Prints the `top` most frequent words, or all of them for 0. A closed pipe is no error.
-pub(crate) fn print_top(mut totals: Vec<WordCount>, top: usize) -> io::Result<()> {
+/// Sorts by falling count and then by word, and keeps the first `top`, or all of them for 0.
+pub(crate) fn keep_top(totals: &mut Vec<WordCount>, top: usize) {
     totals.sort_unstable_by(|a, b| b.count.cmp(&a.count).then_with(|| a.word.cmp(&b.word)));
+    totals.truncate(if top == 0 { usize::MAX } else { top });
+}
+
+/// Prints the `top` most frequent words. A closed pipe is no error.
+pub(crate) fn print_top(mut totals: Vec<WordCount>, top: usize) -> io::Result<()> {
+    keep_top(&mut totals, top);
     let mut stdout = io::BufWriter::new(io::stdout().lock());
-    let mut shown = totals.iter().take(if top == 0 { usize::MAX } else { top });
     let printed =
-        shown.try_for_each(|WordCount { word, count }| writeln!(stdout, "{count}\t{word}"));
+        totals.iter().try_for_each(|WordCount { word, count }| writeln!(stdout, "{count}\t{word}"));
     match printed.and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         printed => printed,

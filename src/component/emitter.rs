@@ -92,6 +92,12 @@ impl<'a, T: Tuple> Emitter<'a, T> {
         self.collector.set_paused(false);
     }
 
+    /// From [`finish`](crate::Component::finish): asks for another call of it once this output has found
+    /// room. A large result can then leave in parts, rather than wait in memory all at once.
+    pub fn finish_later(&mut self) {
+        self.collector.finishes_later = true;
+    }
+
     /// Where the tuple being executed came from. `None` outside `execute`.
     pub fn source(&self) -> Option<Source<'_>> {
         self.collector.source()

@@ -55,7 +55,8 @@ pub trait Component: 'static {
         Ok(())
     }
 
-    /// Called once when the input has ended in good order, as the last chance to emit.
+    /// Called once when the input has ended in good order, as the last chance to emit. For a large
+    /// result, see [`Emitter::finish_later`].
     fn finish(&mut self, out: &mut Emitter<Self::Output>) -> Result<(), Failure> {
         Ok(())
     }

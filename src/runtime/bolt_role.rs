@@ -112,7 +112,7 @@ impl BoltRole {
         };
         let is_late = deadline.is_some_and(|deadline| deadline <= collector.now);
         let waits_for_receipts = collector.holds_untracked() && !is_late;
-        Ok(!collector.is_blocked() && !collector.is_paused() && !waits_for_receipts)
+        Ok(!collector.is_paused() && !waits_for_receipts)
     }
 }
 

@@ -43,6 +43,8 @@ pub(super) struct Task {
     mailbox: Arc<Mailbox>,
     /// `None` if the component could not be made or has panicked.
     role: Option<Box<dyn Role>>,
+    /// False once it has begun to finish: a new component would lack the old one's results.
+    may_restart: bool,
     wake_due: bool,
     next_tick: Option<Instant>,
     budget: u32,
@@ -57,6 +59,7 @@ impl Task {
             collector: Collector::new(context.clone(), outbox),
             mailbox: Arc::new(Mailbox::new(context.waker().clone())),
             role: None,
+            may_restart: true,
             wake_due: false,
             next_tick: tick.and_then(|interval| context.now().checked_add(interval)),
             budget: 1,
@@ -112,8 +115,14 @@ impl Task {
                     role.stir();
                 }
             }
-            finishing = role.work(&mut self.seed.inlets, &mut turn)?;
-            if finishing { role.component().call(Hook::Finish, &mut turn) } else { Ok(()) }
+            finishing =
+                role.work(&mut self.seed.inlets, &mut turn)? && !turn.collector.is_blocked();
+            if finishing {
+                (self.may_restart, turn.collector.finishes_later) = (false, false);
+                role.component().call(Hook::Finish, &mut turn)?;
+                finishing = !turn.collector.finishes_later;
+            }
+            Ok(())
         });
         let (worked, budget_left) = (turn.worked, turn.budget);
         match outcome {
@@ -121,8 +130,7 @@ impl Task {
             Ok(()) if worked => {}
             Ok(()) if self.collector.is_blocked() => return Status::Blocked,
             Ok(()) => return Status::Idle,
-            // A new component would finish without the results that the old one had gathered.
-            Err(failure) => self.recover(&failure, !finishing, outbox),
+            Err(failure) => self.recover(&failure, outbox),
         }
         self.spent_budget = budget_left == 0;
         self.collector.end_turn(outbox);
@@ -155,12 +163,12 @@ impl Task {
     }
 
     #[cold]
-    fn recover(&mut self, failure: &Failure, may_restart: bool, outbox: &mut Outbox) {
+    fn recover(&mut self, failure: &Failure, outbox: &mut Outbox) {
         if !failure.is_panic() {
             return self.end_run(failure);
         }
         let max_restarts = self.seed.context.component().options.max_restarts;
-        let restarts = may_restart && self.collector.counts.restarts < max_restarts;
+        let restarts = self.may_restart && self.collector.counts.restarts < max_restarts;
         if !restarts {
             self.end_run(failure);
         }

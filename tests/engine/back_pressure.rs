@@ -145,3 +145,34 @@ fn a_frozen_task_sets_the_pace_of_a_broadcast_and_the_metrics_name_it() {
     assert!(source.emitted < 1000 && healthy.executed == source.emitted, "{source:?}");
     assert!(healthy.backlog_bytes == 0 && frozen.backlog_bytes > 0 && frozen.executed == 1);
 }
+
+#[test]
+fn a_large_result_leaves_in_parts_without_a_large_spill() {
+    struct Countdown(std::ops::Range<u64>);
+
+    impl Component for Countdown {
+        type Output = u64;
+
+        fn finish(&mut self, out: &mut Emitter<u64>) -> Result<(), Failure> {
+            self.0.by_ref().take(10).try_for_each(|n| out.emit(n))?;
+            if !self.0.is_empty() {
+                out.finish_later();
+            }
+            Ok(())
+        }
+    }
+
+    impl BasicBolt<u64> for Countdown {
+        fn execute(&mut self, _: Input<u64>, _: &mut Emitter<u64>) -> Result<(), Failure> {
+            Ok(())
+        }
+    }
+
+    let (mut topology, source, _) = numbers(1);
+    let result = topology.bolt("bolt", 1, |_| Countdown(0..5000)).all_grouping(&source).output();
+    let output = topology.output("output", &result, 1);
+    let config = Config::default().ring_bytes(256).max_spill_bytes(256);
+    let running = topology.build().unwrap().start(config).unwrap();
+    assert!(output.eq(0..5000));
+    running.wait().unwrap();
+}

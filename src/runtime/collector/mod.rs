@@ -23,6 +23,8 @@ pub(crate) struct Collector {
     /// The task takes no further tuple: it is paused, waits for a spill, or holds too many receipts.
     pub(super) halted: bool,
     paused: bool,
+    /// The component's `finish` has asked to be called again.
+    pub(crate) finishes_later: bool,
     /// The links whose spills this task has added to, and waits for.
     blocked_on: Vec<LinkId>,
     outlets: Outlets,
@@ -60,6 +62,7 @@ impl Collector {
             executing: Run::NONE,
             halted: false,
             paused: false,
+            finishes_later: false,
             blocked_on: Vec::new(),
             outlets: Outlets::new(&context, outbox),
             max_tuple_bytes: context.run.config.max_tuple_bytes,

@@ -37,7 +37,7 @@ mod host;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 pub mod kryo;
-mod metrics;
+pub mod metrics;
 mod net;
 #[cfg(feature = "recording")]
 pub mod recording;

@@ -12,10 +12,8 @@ use crate::{Metrics, TaskId, transport};
 pub struct Report {
     /// Why the run is incomplete, the first cause first. Empty if it is complete.
     pub problems: Vec<Problem>,
-    /// The final counters of this worker's tasks.
+    /// The final counters of this worker's tasks and connections.
     pub metrics: Metrics,
-    /// The final counters of the connection to each other worker.
-    pub peers: Vec<(usize, transport::Stats)>,
     /// The time from start to end.
     pub elapsed: Duration,
 }

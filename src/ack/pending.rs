@@ -20,6 +20,8 @@ pub(crate) struct Pending<Id> {
     /// That slot's generation has been handed out, and no tree was inserted under it.
     offered: bool,
     len: usize,
+    /// The time that new trees are stamped with, in microseconds that wrap.
+    pub(crate) now_us: u32,
     /// An ack has come for a tree that was gone.
     pub(crate) heard_late_ack: bool,
 }
@@ -27,6 +29,11 @@ pub(crate) struct Pending<Id> {
 struct Slot<Id> {
     generation: u32,
     next_free: u32,
+    /// The time since the first sweep that saw its tree, or `UNSEEN`. Sweeps do the timekeeping,
+    /// so an emit reads no clock and a tree never expires early.
+    age_ms: u32,
+    /// When the turn began that emitted its latest tree.
+    born_us: u32,
     tree: Option<Tree<Id>>,
 }
 
@@ -41,9 +48,12 @@ struct Tree<Id> {
     id: Id,
     /// The XOR of the edges that have been heard of once.
     open_edges: NonZeroU64,
-    /// The time since the first sweep that saw this tree, or `UNSEEN`. Sweeps do all the timekeeping,
-    /// so an emit reads no clock and a tree never expires early.
-    age_ms: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    first_free: u32,
+    len: usize,
 }
 
 const UNSEEN: u32 = u32::MAX;
@@ -57,6 +67,7 @@ impl<Id> Pending<Id> {
             first_free: 0,
             offered: false,
             len: 0,
+            now_us: 0,
             heard_late_ack: false,
         }
     }
@@ -93,15 +104,17 @@ impl<Id> Pending<Id> {
     #[cold]
     fn grow(&mut self) -> Option<u32> {
         let next_free = (self.slots.len() < RootId::SLOTS).then_some(self.first_free + 1)?;
-        self.slots.push(Slot { generation: self.incarnation, next_free, tree: None });
-        Some(self.incarnation)
+        let generation = self.incarnation;
+        self.slots.push(Slot { generation, next_free, age_ms: UNSEEN, born_us: 0, tree: None });
+        Some(generation)
     }
 
     /// Starts tracking the latest [`next_root`](Self::next_root), whose tuples' edges XOR to `edges`.
     #[inline(always)]
     pub(crate) fn insert(&mut self, root: RootId, edges: NonZeroU64, id: Id) {
         let slot = &mut self.slots[root.slot() as usize];
-        slot.tree = Some(Tree { id, open_edges: edges, age_ms: UNSEEN });
+        slot.tree = Some(Tree { id, open_edges: edges });
+        (slot.age_ms, slot.born_us) = (UNSEEN, self.now_us);
         (self.first_free, self.offered) = (slot.next_free, false);
         self.len += 1;
     }
@@ -120,14 +133,34 @@ impl<Id> Pending<Id> {
         None
     }
 
+    /// How long ago the tree was born that was handed back last.
+    #[inline]
+    pub(crate) fn latest_age_us(&self) -> u32 {
+        self.now_us.wrapping_sub(self.slots[self.first_free as usize].born_us)
+    }
+
+    /// Marks the present, for [`restamp`](Self::restamp).
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { first_free: self.first_free, len: self.len }
+    }
+
+    /// Moves the birth of the trees since `mark` to `now_us`. None may have been handed back meanwhile.
+    pub(crate) fn restamp(&mut self, mark: Mark, now_us: u32) {
+        let mut index = mark.first_free;
+        for _ in mark.len..self.len {
+            let slot = &mut self.slots[index as usize];
+            (slot.born_us, index) = (now_us, slot.next_free);
+        }
+    }
+
     pub(crate) fn fail(&mut self, root: RootId) -> Option<Id> {
         self.tree(root)?;
         self.remove(root.slot())
     }
 
     pub(crate) fn reset_timeout(&mut self, root: RootId) {
-        if let Some(tree) = self.tree(root) {
-            tree.age_ms = UNSEEN;
+        if self.tree(root).is_some() {
+            self.slots[root.slot() as usize].age_ms = UNSEEN;
         }
     }
 
@@ -140,7 +173,7 @@ impl<Id> Pending<Id> {
     ) {
         let elapsed_ms = u32::try_from(elapsed.as_millis()).unwrap_or(UNSEEN);
         for index in 0..self.slots.len() {
-            let Some(Tree { age_ms, .. }) = &mut self.slots[index].tree else { continue };
+            let Slot { age_ms, tree: Some(_), .. } = &mut self.slots[index] else { continue };
             *age_ms = match *age_ms {
                 UNSEEN => 0,
                 seen => seen.saturating_add(elapsed_ms).min(UNSEEN - 1),

@@ -25,9 +25,7 @@ impl Window {
 
     #[inline]
     pub(crate) fn on_completed(&mut self, trees: u64) {
-        if trees > 0 {
-            (self.size, self.starved) = (self.max.min(self.size + trees as usize), false);
-        }
+        (self.size, self.starved) = (self.max.min(self.size + trees as usize), false);
     }
 
     pub(crate) fn on_expired(&mut self) {

@@ -6,6 +6,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use crate::Fields;
+use crate::metrics::{Counter, Gauge};
 use crate::runtime::RunState;
 use crate::topology::ComponentInfo;
 
@@ -113,6 +114,17 @@ impl TaskContext {
     /// gets another turn.
     pub fn waker(&self) -> &Waker {
         &self.waker
+    }
+
+    /// This task's counter of that name and those labels, which shows in its
+    /// [metrics](crate::TaskMetrics::meters) for the rest of the run. Ask once, and keep it.
+    pub fn counter(&self, name: &str, labels: &[(&str, &str)]) -> Counter {
+        self.run.board(self.task_id()).counter(name, labels)
+    }
+
+    /// Like [`counter`](Self::counter), for a number that also falls.
+    pub fn gauge(&self, name: &str, labels: &[(&str, &str)]) -> Gauge {
+        self.run.board(self.task_id()).gauge(name, labels)
     }
 
     /// The time on the run's clock, which is virtual in the [`testkit`](crate::testkit).

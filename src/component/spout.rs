@@ -82,6 +82,9 @@ pub enum FailReason {
     Failed,
     /// Its tree was not complete within the message timeout.
     TimedOut,
+    /// A worker or a connection that its tree could reach was lost. That is no fault of the message,
+    /// and `next` is not called until the worker is back.
+    Disconnected,
     /// The run was cut short. Only `close` follows.
     Stopped,
 }

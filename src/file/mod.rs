@@ -139,7 +139,8 @@ impl Spout for FileSpout {
         Ok(Next::Emitted)
     }
 
-    fn fail(&mut self, line: LineId, _: FailReason) {
+    fn fail(&mut self, mut line: LineId, reason: FailReason) {
+        line.attempts -= u32::from(reason == FailReason::Disconnected);
         self.retries.push_back(line);
     }
 

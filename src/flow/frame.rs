@@ -31,6 +31,10 @@ pub(crate) enum Kind {
     End,
     /// Stands in the ring for a frame that is too large for it.
     Beside,
+    /// From the network to a spout: its trees can reach a worker that is out of reach.
+    Cut,
+    /// One `Cut` is over.
+    Mended,
 }
 
 /// What the records of a frame have in common: its header's first word, so that one comparison tells
@@ -80,7 +84,7 @@ impl Run {
     #[inline]
     pub(crate) fn kind(self) -> Option<Kind> {
         use Kind::*;
-        [Tuples, Acks, Fails, Resets, Flush, End, Beside]
+        [Tuples, Acks, Fails, Resets, Flush, End, Beside, Cut, Mended]
             .into_iter()
             .find(|&k| k as u8 == self.0 as u8)
     }

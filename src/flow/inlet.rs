@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use microburst_transport::ring::Consumer;
+use microburst_transport::ring::{Consumer, Level};
 use rkyv::util::AlignedVec;
 
 use super::link::Beside;
@@ -47,8 +47,8 @@ impl Inlet {
         self.ended
     }
 
-    pub(crate) fn backlog_bytes(&self) -> usize {
-        self.ring.backlog()
+    pub(crate) fn level(&self) -> Level {
+        self.ring.level()
     }
 
     #[inline]

@@ -161,8 +161,8 @@ impl<T: Tuple> Spout for FeedSpout<T> {
         emitted.map(|()| Next::Emitted)
     }
 
-    fn fail(&mut self, retry: Self::Id, _: FailReason) {
-        self.retries.push_back(retry);
+    fn fail(&mut self, (tuple, attempts): Self::Id, reason: FailReason) {
+        self.retries.push_back((tuple, attempts - u32::from(reason == FailReason::Disconnected)));
     }
 
     fn drain(&mut self) -> Drain {

@@ -173,6 +173,7 @@ impl<S: Scheme> Spout for KafkaSpout<S> {
             // It stays unsettled, so the next run reads it again.
             FailReason::Stopped => return,
             FailReason::TimedOut => "it timed out",
+            FailReason::Disconnected => "a worker was lost",
             FailReason::Failed => "a bolt failed it",
         };
         if let Some(reader) = &self.reader {

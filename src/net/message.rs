@@ -65,7 +65,8 @@ impl<'a> Message<'a> {
         let number = (word >> 64) as u64;
         let message = match (envelope[0], envelope[1], body) {
             (VERSION, 1, _) => {
-                let travels = |kind| !matches!(kind, Kind::End | Kind::Beside);
+                let travels =
+                    |kind| !matches!(kind, Kind::End | Kind::Beside | Kind::Cut | Kind::Mended);
                 let is_whole = |frame: &Frame| frame.bytes.len() == body.len();
                 let frame = Frame::parse(body)
                     .filter(|it| is_whole(it) && it.run.kind().is_some_and(travels))?;

@@ -41,6 +41,11 @@ impl Control {
         self.run.metrics()
     }
 
+    /// Whether the run can take work: it has not begun to drain or end, and it reaches every other worker.
+    pub fn is_ready(&self) -> bool {
+        self.run.is_ready()
+    }
+
     /// Waits up to `timeout` for the run to end, and says whether it has.
     pub fn wait_until_ended(&self, timeout: Duration) -> bool {
         self.run.wait_for_executors(timeout)

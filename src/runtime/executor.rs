@@ -105,8 +105,8 @@ impl Executor {
         let status = task.turn(&mut self.outbox, self.now, self.mode);
         if status == Status::Worked {
             self.outbox.publish();
-            let began = std::mem::replace(&mut self.now, self.run.clock.now());
-            task.review(self.now - began);
+            self.now = self.run.clock.now();
+            task.review(self.now);
         }
         if status != Status::Idle {
             self.awake[slot / 64] |= 1 << (slot % 64);

@@ -11,6 +11,8 @@ use crate::{Counts, Drain, FailReason, Failure, Next, Spout, SpoutEmitter, TaskC
 
 /// A tree is first seen up to one sweep late, and expires up to one more late.
 const SWEEPS_PER_TIMEOUT: u32 = 16;
+/// Of this many acks in a row, one completion is timed.
+const ACKS_PER_SAMPLE: usize = 64;
 
 pub(crate) struct SpoutRole<S: Spout> {
     spout: S,
@@ -23,6 +25,8 @@ pub(crate) struct SpoutRole<S: Spout> {
     mode: Mode,
     /// It is draining, and has asked for no more calls of `next`.
     retired: bool,
+    /// The outages that the network has told of, and not yet of their end.
+    cuts: u32,
     /// Its last answer, or `Emitted` if something has happened since.
     answer: Next,
     /// The count of emitted tuples when bolts were last asked to flush.
@@ -55,24 +59,30 @@ impl<S: Spout> SpoutRole<S> {
             sweep: None,
             mode: Mode::Inactive,
             retired: false,
+            cuts: 0,
             answer: Next::Emitted,
             flushed_at: 0,
         }
     }
 
     #[inline]
-    fn hear(&mut self, frame: Frame, counts: &mut Counts) {
-        let pending = &mut self.roots.pending;
+    fn hear(&mut self, frame: Frame, collector: &mut Collector) {
+        let (pending, counts) = (&mut self.roots.pending, &mut collector.counts);
         let signals = frame.signals().iter().map(Anchor::from_bytes);
         match frame.run.kind() {
             Some(Kind::Acks) => {
-                let mut completed = 0;
-                for id in signals.filter_map(|ack| pending.ack(ack)) {
-                    completed += 1;
-                    self.spout.ack(id);
+                for acks in frame.signals().chunks(ACKS_PER_SAMPLE) {
+                    let mut completed = 0;
+                    for id in acks.iter().filter_map(|ack| pending.ack(Anchor::from_bytes(ack))) {
+                        completed += 1;
+                        self.spout.ack(id);
+                    }
+                    if completed > 0 {
+                        counts.acked += completed;
+                        self.window.on_completed(completed);
+                        collector.board.record_completions(pending.latest_age_us(), completed);
+                    }
                 }
-                counts.acked += completed;
-                self.window.on_completed(completed);
             }
             Some(Kind::Fails) => {
                 for id in signals.filter_map(|signal| pending.fail(signal.root)) {
@@ -81,8 +91,27 @@ impl<S: Spout> SpoutRole<S> {
                 }
             }
             Some(Kind::Resets) => signals.for_each(|signal| pending.reset_timeout(signal.root)),
+            Some(Kind::Cut) => {
+                self.cuts += 1;
+                self.fail_all(FailReason::Disconnected, counts);
+            }
+            Some(Kind::Mended) => self.cuts = self.cuts.saturating_sub(1),
             _ => counts.invalid += u64::from(frame.count),
         }
+    }
+
+    #[cold]
+    fn fail_all(&mut self, reason: FailReason, counts: &mut Counts) {
+        counts.pending = 0;
+        for id in self.roots.pending.drain() {
+            counts.failed += 1;
+            self.spout.fail(id, reason);
+        }
+    }
+
+    #[inline]
+    fn stamp(&mut self, collector: &Collector) {
+        self.roots.pending.now_us = micros(&collector.context, collector.now);
     }
 
     fn schedule_sweep(&mut self, collector: &Collector) {
@@ -135,12 +164,14 @@ impl<S: Spout> SpoutRole<S> {
             Next::IdleUntil(at) => at <= now,
             Next::Idle | Next::Done => false,
         };
-        is_due && self.mode != Mode::Inactive && !self.retired
+        is_due && self.mode != Mode::Inactive && !self.retired && self.cuts == 0
     }
 
     fn ask_for_tuples(&mut self, turn: &mut Turn) -> Result<(), Failure> {
         let (collector, outbox) = (&mut *turn.collector, &mut *turn.outbox);
         let mut budget = turn.budget;
+        self.stamp(collector);
+        let before = self.roots.pending.mark();
         while budget > 0 && !collector.halted && self.roots.pending.len() < self.window.size() {
             budget -= 1;
             let answer =
@@ -155,6 +186,10 @@ impl<S: Spout> SpoutRole<S> {
                 }
             }
             self.answer = Next::Emitted;
+        }
+        // The time that it waited for input is no part of its messages' latency.
+        if collector.context.component().options.dedicated_thread {
+            self.roots.pending.restamp(before, micros(&collector.context, collector.context.now()));
         }
         turn.worked |= budget < turn.budget;
         turn.budget = budget;
@@ -176,6 +211,12 @@ impl<S: Spout> SpoutRole<S> {
     }
 }
 
+/// The time in microseconds, which wrap after 71 minutes.
+#[inline]
+fn micros(context: &TaskContext, now: Instant) -> u32 {
+    (context.run.ns_since_start(now) / 1000) as u32
+}
+
 impl<S: Spout> Role for SpoutRole<S> {
     fn component(&mut self) -> &mut dyn AnyComponent {
         &mut self.spout
@@ -184,7 +225,8 @@ impl<S: Spout> Role for SpoutRole<S> {
     fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<bool, Failure> {
         for inlet in inlets {
             let heard = inlet.drain(|frame, _| {
-                self.hear(frame, &mut turn.collector.counts);
+                self.stamp(turn.collector);
+                self.hear(frame, turn.collector);
                 Taken::Whole
             });
             if heard {
@@ -224,10 +266,6 @@ impl<S: Spout> Role for SpoutRole<S> {
     }
 
     fn abandon(&mut self, collector: &mut Collector) {
-        collector.counts.pending = 0;
-        for id in self.roots.pending.drain() {
-            collector.counts.failed += 1;
-            self.spout.fail(id, FailReason::Stopped);
-        }
+        self.fail_all(FailReason::Stopped, &mut collector.counts);
     }
 }

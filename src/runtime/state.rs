@@ -11,7 +11,7 @@ use super::placement::Placement;
 use crate::ack::Random;
 use crate::config::Observer;
 use crate::flow::Bell;
-use crate::metrics::Gauge;
+use crate::metrics::Board;
 use crate::topology::Graph;
 use crate::{Config, Metrics, Problem, Report, TaskId, lock, transport};
 
@@ -52,8 +52,10 @@ pub(crate) struct RunState {
     bells: Vec<Arc<Bell>>,
     mode: AtomicU8,
     tasks_closed: AtomicBool,
-    gauges: BTreeMap<TaskId, Gauge>,
+    connected: AtomicBool,
+    boards: BTreeMap<TaskId, Arc<Board>>,
     started: Instant,
+    peers: Mutex<BTreeMap<usize, transport::Stats>>,
     ledger: Mutex<Ledger>,
     changed: Condvar,
 }
@@ -63,7 +65,6 @@ struct Ledger {
     problems: Vec<Problem>,
     open_tasks: BTreeSet<TaskId>,
     live_executors: usize,
-    peers: Vec<(usize, transport::Stats)>,
     stop_deadline: Option<Instant>,
 }
 
@@ -82,14 +83,15 @@ impl RunState {
         Self {
             mode: AtomicU8::new(mode as u8),
             tasks_closed: AtomicBool::new(open_tasks.is_empty()),
-            gauges: open_tasks.iter().map(|&task| (task, Gauge::default())).collect(),
+            connected: AtomicBool::new(true),
+            boards: open_tasks.iter().map(|&task| (task, Arc::default())).collect(),
             started: clock.now(),
+            peers: Mutex::default(),
             ledger: Mutex::new(Ledger {
                 seeds: Random::new(seed ^ (config.worker_index() as u64) << 48),
                 problems: Vec::new(),
                 open_tasks,
                 live_executors: bells.len(),
-                peers: Vec::new(),
                 stop_deadline: None,
             }),
             changed: Condvar::new(),
@@ -145,11 +147,16 @@ impl RunState {
     }
 
     pub(crate) fn is_local(&self, task: TaskId) -> bool {
-        self.gauges.contains_key(&task)
+        self.boards.contains_key(&task)
     }
 
-    pub(super) fn gauge(&self, task: TaskId) -> &Gauge {
-        &self.gauges[&task]
+    pub(crate) fn board(&self, task: TaskId) -> &Arc<Board> {
+        &self.boards[&task]
+    }
+
+    #[inline]
+    pub(super) fn ns_since_start(&self, now: Instant) -> u64 {
+        (now - self.started).as_nanos() as u64
     }
 
     pub(super) fn observers(&self, stream: usize) -> Vec<Observer> {
@@ -179,7 +186,18 @@ impl RunState {
     }
 
     pub(crate) fn record_peer(&self, worker: usize, stats: transport::Stats) {
-        lock(&self.ledger).peers.push((worker, stats));
+        lock(&self.peers).insert(worker, stats);
+    }
+
+    /// Whether every peer can be reached.
+    pub(crate) fn set_connected(&self, connected: bool) {
+        self.connected.store(connected, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.mode() <= Mode::Active
+            && self.connected.load(Ordering::Relaxed)
+            && lock(&self.ledger).live_executors > 0
     }
 
     pub(crate) fn stop_deadline(&self) -> Option<Instant> {
@@ -212,11 +230,15 @@ impl RunState {
     }
 
     fn task_metrics(&self, task: TaskId) -> crate::TaskMetrics {
-        self.gauge(task).read(&self.graph.component_of(task).id, task)
+        let now_ns = || self.ns_since_start(self.clock.now());
+        self.board(task).read(&self.graph.component_of(task).id, task, now_ns)
     }
 
     pub(crate) fn metrics(&self) -> Metrics {
-        Metrics { tasks: self.gauges.keys().map(|&task| self.task_metrics(task)).collect() }
+        Metrics {
+            tasks: self.boards.keys().map(|&task| self.task_metrics(task)).collect(),
+            peers: lock(&self.peers).clone().into_iter().collect(),
+        }
     }
 
     pub(crate) fn final_report(&self) -> Report {
@@ -228,7 +250,6 @@ impl RunState {
         Report {
             problems: ledger.problems.iter().cloned().chain(not_closed).collect(),
             metrics: self.metrics(),
-            peers: ledger.peers.clone(),
             elapsed: self.clock.now() - self.started,
         }
     }

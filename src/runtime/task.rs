@@ -66,6 +66,7 @@ impl Task {
             spent_budget: false,
             seed,
         };
+        task.collector.board.watch(task.seed.inlets.iter().map(Inlet::level));
         task.make_component(outbox);
         task
     }
@@ -138,15 +139,17 @@ impl Task {
     }
 
     /// The bookkeeping after a turn that worked. It follows the flush, to stay off the tuples' path.
-    pub(super) fn review(&mut self, turn_took: Duration) {
+    pub(super) fn review(&mut self, now: Instant) {
+        let turn_took = now - self.collector.now;
+        self.collector.counts.busy_ns += turn_took.as_nanos() as u64;
+        if self.collector.is_blocked() {
+            self.collector.set_held_back(true, now);
+        }
         if turn_took > 2 * TARGET_TURN {
             self.budget = (self.budget / 2).max(1);
         } else if self.spent_budget && turn_took < TARGET_TURN && !self.may_block_in_next() {
             self.budget = (self.budget * 2).min(MAX_BUDGET);
         }
-        let has_backlog = self.spent_budget || self.collector.halted;
-        let backlog = self.seed.inlets.iter().filter(|_| has_backlog).map(Inlet::backlog_bytes);
-        self.collector.counts.backlog_bytes = backlog.sum::<usize>() as u64;
         self.collector.share_metrics();
         self.seed.inlets.iter_mut().for_each(Inlet::wake_producer);
     }
@@ -195,6 +198,7 @@ impl Task {
         self.collector.collect_mail(outbox, &self.mailbox);
         self.collector.end_turn(outbox);
         self.collector.give_up_held();
+        self.collector.set_held_back(false, self.seed.context.now());
         self.collector.share_metrics();
 
         let TaskSeed { context, inlets, links, ack_links, factory, .. } = self.seed;

@@ -8,6 +8,7 @@ mod files;
 mod groupings;
 mod handles;
 mod life_cycle;
+mod metrics;
 mod support;
 mod tuples;
 mod word_count;

@@ -94,7 +94,7 @@ fn three_workers_resolve_every_tree_on_scarce_credit_over_any_transport() {
             (total("source").acked, total("source").failed, total("second").executed),
             (540, 60, 2400)
         );
-        assert!(reports.iter().all(|report| report.peers.len() == 2));
+        assert!(reports.iter().all(|report| report.metrics.peers.len() == 2));
     }
 }
 

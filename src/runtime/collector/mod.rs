@@ -4,11 +4,13 @@ mod emit;
 mod settle;
 
 use std::any::TypeId;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::route::Outlets;
 use crate::ack::{AckBatch, Anchor, AnchorBytes, Random, RootId, Signal};
 use crate::flow::{LinkId, Outbox, Run};
+use crate::metrics::Board;
 use crate::tuple::Staging;
 use crate::{Counts, EmitError, Failure, Source, TaskContext, TaskId, Tuple};
 
@@ -17,6 +19,7 @@ pub(crate) struct Collector {
     /// When the current turn began.
     pub(crate) now: Instant,
     pub(super) counts: Counts,
+    pub(super) board: Arc<Board>,
     pub(super) last_failure: Option<Failure>,
     /// The header of the frame being executed.
     pub(super) executing: Run,
@@ -58,6 +61,7 @@ impl Collector {
         Self {
             now: context.now(),
             counts: Counts::default(),
+            board: Arc::clone(context.run.board(context.task_id())),
             last_failure: None,
             executing: Run::NONE,
             halted: false,
@@ -99,12 +103,16 @@ impl Collector {
     }
 
     pub(super) fn share_metrics(&mut self) {
-        let gauge = self.context.run.gauge(self.context.task_id());
-        gauge.share(&self.counts);
+        self.board.share(&self.counts);
         if let Some(failure) = self.last_failure.take() {
             tracing::debug!(task = ?self.context, %failure, "a tuple failed");
-            gauge.share_failure(failure.to_string());
+            self.board.share_failure(failure.to_string());
         }
+    }
+
+    /// Starts or stops the clock of the time held back.
+    pub(super) fn set_held_back(&self, is_held: bool, now: Instant) {
+        self.board.set_held_back(is_held, self.context.run.ns_since_start(now));
     }
 
     pub(super) fn wait_for_spill(&mut self, outbox: &Outbox, link: LinkId) {
@@ -126,6 +134,7 @@ impl Collector {
         if self.is_blocked() {
             self.blocked_on.retain(|&link| outbox.spilled(link) > 0);
             self.set_paused(self.paused);
+            self.set_held_back(self.is_blocked(), self.now);
         }
     }
 

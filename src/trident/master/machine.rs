@@ -122,6 +122,15 @@ impl MasterBatchCoordinator {
         Some(*failures)
     }
 
+    /// Like [`fail`](Self::fail), for a batch that is not to blame: nothing is counted or waited for.
+    pub(super) fn interrupt(&mut self, batch: Batch) {
+        self.in_flight.truncate(self.position(batch).unwrap_or(usize::MAX));
+    }
+
+    pub(super) fn is_in_flight(&self, batch: Batch) -> bool {
+        self.position(batch).is_some()
+    }
+
     fn position(&self, batch: Batch) -> Option<usize> {
         let index = usize::try_from(batch.txid.checked_sub(self.oldest_txid)?).ok()?;
         (self.in_flight.get(index)?.0 == batch).then_some(index)

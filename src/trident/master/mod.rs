@@ -169,7 +169,7 @@ impl Master {
 
     fn replay(&mut self, batch: Batch, cause: &str) {
         let Some(failures) = self.machine.fail(batch, self.context.now()) else { return };
-        self.starting.retain(|(unsent, _)| unsent.txid < batch.txid);
+        self.starting.retain(|&(unsent, _)| self.machine.is_in_flight(unsent));
         tracing::warn!(%batch, failures, cause, "a batch failed");
         if self.settings.max_failures.is_some_and(|limit| failures >= limit) {
             let message = format!("transaction {} failed {failures} times: {cause}", batch.txid);
@@ -215,6 +215,10 @@ impl Spout for Master {
     fn fail(&mut self, batch: Batch, reason: FailReason) {
         match reason {
             FailReason::Stopped => {}
+            FailReason::Disconnected => {
+                self.machine.interrupt(batch);
+                self.starting.retain(|&(unsent, _)| self.machine.is_in_flight(unsent));
+            }
             FailReason::TimedOut => self.replay(batch, "it timed out"),
             FailReason::Failed => self.replay(batch, "an operation failed it"),
         }

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use super::sync::{Arc, Ordering, fence};
-use super::{HEADER, SKIP, Shared, Storage, footprint};
+use super::{HEADER, Level, SKIP, Shared, Storage, footprint};
 
 /// Why a ring has no record to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -77,9 +77,9 @@ impl Consumer {
         requested.load(Ordering::Relaxed) && requested.swap(false, Ordering::Relaxed)
     }
 
-    /// The bytes that are published and not yet passed, headers and padding included.
-    pub fn backlog(&self) -> usize {
-        self.shared.tail.load(Ordering::Relaxed).wrapping_sub(self.head)
+    /// A handle by which any thread can see how full the ring is.
+    pub fn level(&self) -> Level {
+        Level(Arc::clone(&self.shared))
     }
 
     #[inline]
@@ -103,6 +103,6 @@ impl Drop for Consumer {
 
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer").field("backlog", &self.backlog()).finish_non_exhaustive()
+        f.debug_struct("Consumer").field("capacity", &self.capacity).finish_non_exhaustive()
     }
 }

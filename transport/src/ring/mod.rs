@@ -34,7 +34,7 @@ use crossbeam_utils::CachePadded;
 pub use consumer::{Consumer, PeekError};
 pub use producer::{Producer, ReserveError};
 use storage::Storage;
-use sync::{Arc, AtomicBool, AtomicUsize};
+use sync::{Arc, AtomicBool, AtomicUsize, Ordering};
 
 /// Every record starts at an address that is a multiple of this.
 pub const ALIGN: usize = 16;
@@ -56,7 +56,20 @@ pub fn new(capacity: usize) -> (Producer, Consumer) {
     )
 }
 
-#[derive(Default)]
+/// Tells how full a ring is, at no cost to its ends while nobody asks.
+#[derive(Clone, Debug)]
+pub struct Level(Arc<Shared>);
+
+impl Level {
+    /// The bytes that are published and not yet released, headers and padding included.
+    pub fn bytes(&self) -> usize {
+        // The head comes first, so that the tail is not behind it.
+        let head = self.0.head.load(Ordering::Acquire);
+        self.0.tail.load(Ordering::Relaxed).wrapping_sub(head)
+    }
+}
+
+#[derive(Debug, Default)]
 struct Shared {
     /// The consumer may read up to here. Its acquiring load pairs with `Producer::publish`.
     tail: CachePadded<AtomicUsize>,

@@ -31,6 +31,7 @@ pub struct Config {
     pub(crate) cores: Option<Vec<usize>>,
     pub(crate) pin: bool,
     pub(crate) idle: Idle,
+    pub(crate) is_idle_chosen: bool,
     pub(crate) ring_bytes: usize,
     pub(crate) ring_budget_bytes: usize,
     pub(crate) max_tuple_bytes: usize,
@@ -66,6 +67,7 @@ impl Default for Config {
             cores: None,
             pin: true,
             idle: Idle::SpinThenPark(Duration::from_micros(100)),
+            is_idle_chosen: false,
             ring_bytes: 128 << 10,
             ring_budget_bytes: 16 << 20,
             max_tuple_bytes: 64 << 20,
@@ -121,14 +123,16 @@ impl Config {
         Self { cores: Some(cores.into_iter().collect()), ..self }
     }
 
-    /// Whether executors are pinned at all. Default: on.
+    /// Whether executors are pinned at all. Under a CPU quota of fewer cores than the process may run
+    /// on, they are pinned only to [`cores`](Self::cores) that were named. Default: on.
     pub fn pin(self, pin: bool) -> Self {
         Self { pin, ..self }
     }
 
-    /// What executors do when they have no work. Default: spin for 100 µs, then sleep.
+    /// What executors do when they have no work. Default: spin for 100 µs, then sleep; but sleep at
+    /// once if a CPU quota grants fewer cores than the process may run on.
     pub fn idle(self, idle: Idle) -> Self {
-        Self { idle, ..self }
+        Self { idle, is_idle_chosen: true, ..self }
     }
 
     /// The size of each ring, rounded down to a power of two. At least 64. Default: 128 KiB.

@@ -80,6 +80,13 @@ pub enum Problem {
         /// What happened.
         cause: String,
     },
+    /// Another process has taken this worker's index. The run goes on there.
+    #[error("another process has claimed the index of this worker, {worker}")]
+    #[non_exhaustive]
+    Replaced {
+        /// The index.
+        worker: usize,
+    },
     /// A connection broke under tuples that belonged to no tree.
     #[error("{tuples} tuples from worker {worker} to task {task} were lost with a connection")]
     #[non_exhaustive]

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::store::LocalStores;
 use crate::transport::{self, Driver, IContext, TcpContext};
 use crate::{Config, StartError};
 
@@ -26,6 +27,9 @@ pub struct Cluster {
     pub(crate) admit_guests: bool,
     pub(super) peer_timeout: Duration,
     pub(super) credit_bytes: u64,
+    pub(super) allow_restarts: bool,
+    pub(super) drain_together: bool,
+    pub(crate) local_stores: LocalStores,
     transport: transport::Config,
     make_context: Arc<MakeContext>,
 }
@@ -40,6 +44,9 @@ impl Cluster {
             admit_guests: false,
             peer_timeout: Duration::from_secs(30),
             credit_bytes: 1 << 20,
+            allow_restarts: false,
+            drain_together: false,
+            local_stores: LocalStores::Allow,
             transport: transport::Config::default(),
             make_context: Arc::new(|config| Ok(Box::new(TcpContext::new(config)?))),
         }
@@ -55,6 +62,23 @@ impl Cluster {
     /// same. Default: 1 MiB.
     pub fn credit_bytes(self, credit_bytes: u64) -> Self {
         Self { credit_bytes, ..self }
+    }
+
+    /// Declares that bolts ack only what they no longer need their memory for. A worker's restart then
+    /// leaves the run complete, provided that all its tuples were tracked. Default: it is a problem.
+    pub fn allow_restarts(self) -> Self {
+        Self { allow_restarts: true, ..self }
+    }
+
+    /// Makes every other worker drain when this one does. Default: each is drained by its own host.
+    pub fn drain_together(self) -> Self {
+        Self { drain_together: true, ..self }
+    }
+
+    /// What becomes of a component whose store would stay behind if this worker moved to another host.
+    /// Default: it is allowed.
+    pub fn local_stores(self, local_stores: LocalStores) -> Self {
+        Self { local_stores, ..self }
     }
 
     /// Lets guests, such as a replayed recording, send tuples to this worker's bolts. Their tuples

@@ -92,6 +92,10 @@ impl Inflow {
         self.credited = 0;
     }
 
+    pub(super) fn has_carried_untracked(&self) -> bool {
+        self.untracked > 0
+    }
+
     /// The sender is a new process, which counts from zero. A flow that has ended stays so.
     pub(super) fn on_restart(&mut self) {
         *self = Self { ended: self.ended, ..Self::default() };

@@ -5,12 +5,16 @@
 //! 1 data      number: the flow's position after this frame;  then the frame
 //! 2 progress  number: the flow's position;  then untracked tuples so far u64, ended u8
 //! 3 credit    number: the position passed on;  then the incarnation that it answers u32
-//! 4 status    number: the placement's fingerprint;  then the phase u8, and why in UTF-8
+//! 4 status    number: 1 to ask for a drain;  then the phase u8, and why in UTF-8
+//! 5 call      number: the connection's;  then the terms, 4 × u64
+//! 6 answer    number: the call's;  then the incarnation that it answers u32
+//! 7 view      number: 0;  then a generation u32 for each worker
 //! ```
 //!
 //! Numbers are little-endian. A flow is all that one worker sends to one task, which the transport
 //! message names, and its position counts frame bytes.
 
+use super::terms::Terms;
 use crate::flow::{Frame, Kind};
 
 pub(crate) const VERSION: u8 = 1;
@@ -51,10 +55,19 @@ pub(crate) enum Message<'a> {
     },
     /// `problem` is empty while the worker's run is complete.
     Status {
-        placement: u64,
+        asks_to_drain: bool,
         phase: Phase,
         problem: &'a str,
     },
+    Call {
+        call: u64,
+        terms: Terms,
+    },
+    Answer {
+        call: u64,
+        incarnation: u32,
+    },
+    View(&'a [[u8; 4]]),
 }
 
 impl<'a> Message<'a> {
@@ -82,10 +95,18 @@ impl<'a> Message<'a> {
                 incarnation: u32::from_le_bytes(body.try_into().ok()?),
             },
             (VERSION, 4, [phase, problem @ ..]) => Self::Status {
-                placement: number,
+                asks_to_drain: number != 0,
                 phase: *[Phase::Running, Phase::Done, Phase::Aborted].get(usize::from(*phase))?,
                 problem: str::from_utf8(problem).ok()?,
             },
+            (VERSION, 5, _) => {
+                Self::Call { call: number, terms: Terms(chunks(body)?.try_into().ok()?) }
+            }
+            (VERSION, 6, _) => Self::Answer {
+                call: number,
+                incarnation: u32::from_le_bytes(body.try_into().ok()?),
+            },
+            (VERSION, 7, _) => Self::View(chunks(body)?),
             _ => return None,
         };
         Some((sender, message))
@@ -106,11 +127,21 @@ impl<'a> Message<'a> {
             Self::Credit { position, incarnation } => {
                 write([&envelope(3, position), &incarnation.to_le_bytes(), &[]])
             }
-            Self::Status { placement, phase, problem } => {
-                write([&envelope(4, placement), &[phase as u8], problem.as_bytes()])
+            Self::Status { asks_to_drain, phase, problem } => {
+                write([&envelope(4, asks_to_drain.into()), &[phase as u8], problem.as_bytes()])
             }
+            Self::Call { call, terms } => write([&envelope(5, call), terms.0.as_flattened(), &[]]),
+            Self::Answer { call, incarnation } => {
+                write([&envelope(6, call), &incarnation.to_le_bytes(), &[]])
+            }
+            Self::View(view) => write([&envelope(7, 0), view.as_flattened(), &[]]),
         }
     }
+}
+
+fn chunks<const N: usize>(bytes: &[u8]) -> Option<&[[u8; N]]> {
+    let (chunks, rest) = bytes.as_chunks();
+    rest.is_empty().then_some(chunks)
 }
 
 /// Replaces `payload` with `frame` as a guest would send it.

@@ -4,10 +4,14 @@
 //! cumulative, so after a reconnect it only has to say it again.
 
 mod cluster;
+mod contact;
 mod credit;
 mod message;
 mod network;
 mod peer;
+mod recovery;
+mod terms;
+mod wire;
 
 pub use cluster::Cluster;
 pub(crate) use message::{Message, envelop};

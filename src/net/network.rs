@@ -1,21 +1,26 @@
 //! The agent that an executor steps to move frames between rings and the transport.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Cluster;
 use super::message::{Message, Phase, Sender};
 use super::peer::{Downlink, Local, Peer, Uplink};
+use super::recovery::{Generation, Recovery};
+use super::terms::Terms;
+use super::wire::Wire;
 use crate::flow::{Inlet, Kind, LinkId, Outbox};
 use crate::runtime::{Mode, RunState};
 use crate::transport::{Batch, Event, IConnection, IContext, MessageRef, PeerId, Reason, Role};
-use crate::tuple::{Key, KeyHasher};
 use crate::{Problem, StartError, TaskId, traffic};
 
 /// How long the last word to a peer may take, in good order and after an abort.
 const FAREWELL: Duration = Duration::from_secs(2);
 const HASTY_FAREWELL: Duration = Duration::from_millis(50);
+/// How far the connections' counters in a snapshot may lag.
+const STATS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The network's ends of the worker's rings.
 pub(crate) struct NetworkWiring {
@@ -31,12 +36,18 @@ pub(crate) struct NetworkWiring {
 pub(crate) struct Network {
     run: Arc<RunState>,
     local: Local,
-    peer_timeout: Duration,
+    cluster: Cluster,
     context: Box<dyn IContext>,
     server: Box<dyn IConnection>,
     batch: Batch,
     outbox: Outbox,
     peers: BTreeMap<usize, Peer>,
+    /// The connections to us that are up, other than guests'.
+    members: BTreeSet<PeerId>,
+    /// Something has happened that may have made or broken a contact.
+    review_due: bool,
+    recovery: Recovery<LinkId>,
+    stats_due: Option<Instant>,
     guests: Guests,
     /// The number of messages that could not be used, and why the last one could not.
     discarded: (u64, &'static str),
@@ -69,11 +80,16 @@ impl Network {
         let sender = Sender { worker: cluster.worker as u16, incarnation: run.next_seed() as u32 };
 
         let mut peers = BTreeMap::new();
+        let mut reach = BTreeMap::<TaskId, BTreeSet<usize>>::new();
         for (worker, fed) in
             fed_by_worker.into_iter().enumerate().filter(|(it, _)| *it != cluster.worker)
         {
             let (host, port) = cluster.endpoint(worker)?;
-            let connection = context.connect(&handshake, host, port)?;
+            let wire = Wire::new(context.connect(&handshake, host, port)?, sender);
+            // A worker sends a spout acks, and so feeds those whose trees can reach it.
+            for &spout in fed.iter().filter(|&&task| run.graph.component_of(task).is_spout) {
+                reach.entry(spout).or_default().extend([cluster.worker, worker]);
+            }
             let theirs =
                 outgoing.iter_mut().filter(|(task, _)| run.placement.worker_of(**task) == worker);
             let uplinks = theirs.map(|(&task, inlets)| {
@@ -83,32 +99,41 @@ impl Network {
                 .into_iter()
                 .map(|task| (task, Downlink { link: feed(task), flow: Default::default() }));
             let name = (worker, cluster.addresses[worker].as_str());
-            let peer = Peer::new(
-                name,
-                connection,
-                sender,
-                uplinks.collect(),
-                downlinks.collect(),
-                run.clock.now(),
-            );
+            let peer =
+                Peer::new(name, wire, uplinks.collect(), downlinks.collect(), run.clock.now());
             peers.insert(worker, peer);
         }
         let links = fed_by_guests.into_iter().map(|task| (task, feed(task))).collect();
+        let spouts =
+            reach.into_iter().filter_map(|(task, reach)| Some((outbox.link_to(task)?, reach)));
+        let spouts: Vec<_> = spouts.collect();
+        let mark = |link, kind| outbox.push_marker(link, kind);
+        let recovery = Recovery::new(cluster.addresses.len(), spouts, mark);
+        outbox.publish();
+        run.set_connected(peers.is_empty());
 
-        let mut hasher = KeyHasher::default();
-        run.placement.hash(&mut hasher);
-        [cluster.addresses.len() as u64, run.config.acks.into(), cluster.credit_bytes]
-            .hash_key(&mut hasher);
-        let (placement, window) = (hasher.finish(), cluster.credit_bytes);
+        let local = Local {
+            sender,
+            terms: Terms::new(run, cluster),
+            window: cluster.credit_bytes,
+            phase: Phase::Running,
+            asks_to_drain: false,
+            allows_restarts: cluster.allow_restarts,
+            view: Vec::new(),
+        };
         Ok(Self {
             run: Arc::clone(run),
-            local: Local { sender, placement, window, phase: Phase::Running },
-            peer_timeout: cluster.peer_timeout,
+            local,
+            cluster: cluster.clone(),
             context,
             server,
             batch: Batch::new(),
             outbox,
             peers,
+            members: BTreeSet::new(),
+            review_due: false,
+            recovery,
+            stats_due: None,
             guests: Guests { links, ..Guests::default() },
             discarded: (0, ""),
         })
@@ -117,13 +142,18 @@ impl Network {
     /// Sends first, since a task has just produced; then receives, for the tasks' next turns.
     pub(crate) fn step(&mut self, now: Instant, mode: Mode) -> bool {
         let mut worked = self.outbox.drain_spills();
+        self.local.asks_to_drain = mode == Mode::Draining && self.cluster.drain_together;
         for peer in self.peers.values_mut() {
             worked |= peer.send(&self.local, &self.outbox, &self.run);
         }
         worked |= self.drive(Duration::ZERO);
         let received = self.receive();
         for peer in self.peers.values_mut() {
-            worked |= peer.watch(now, self.peer_timeout, &self.run);
+            self.review_due |= peer.watch(now, self.cluster.peer_timeout, &self.run);
+        }
+        if std::mem::take(&mut self.review_due) {
+            self.review_contacts(now);
+            worked = true;
         }
 
         if mode == Mode::Draining && received == Some(0) {
@@ -138,12 +168,60 @@ impl Network {
             self.report_discarded();
             (self.local.phase, worked) = (Phase::Done, true);
         }
-        worked | self.outbox.publish() | received.is_some_and(|messages| messages > 0)
+        worked |= self.outbox.publish() | received.is_some_and(|messages| messages > 0);
+        match self.stats_due {
+            Some(due) if due <= now => self.record_stats(),
+            None if worked => self.stats_due = Some(now + STATS_INTERVAL),
+            _ => {}
+        }
+        worked
+    }
+
+    #[cold]
+    fn record_stats(&mut self) {
+        self.stats_due = None;
+        for (&worker, peer) in &self.peers {
+            self.run.record_peer(worker, peer.wire.stats());
+        }
+    }
+
+    /// Brings our view up to date, and the spouts and the peers with it.
+    #[cold]
+    fn review_contacts(&mut self, now: Instant) {
+        let own = self.cluster.worker;
+        let mut view = vec![Generation::default(); self.cluster.addresses.len()];
+        let mut mark = |link, kind| self.outbox.push_marker(link, kind);
+        for (&worker, peer) in &mut self.peers {
+            if peer.contact.take_redial() {
+                let connection = self.cluster.endpoint(worker).and_then(|(host, port)| {
+                    Ok(self.context.connect(&traffic::handshake(&self.run.graph), host, port)?)
+                });
+                match connection {
+                    Ok(connection) => peer.redial(connection),
+                    Err(error) => self.run.abort(transport_failed(error)),
+                }
+            }
+            peer.note_contact(now);
+            view[worker] = peer.contact.generation();
+            // What it said before we lost touch no longer holds, and it will say what does.
+            let was_in_touch =
+                self.recovery.view(own).get(worker).is_some_and(|it| it.is_in_touch());
+            if was_in_touch && !view[worker].is_in_touch() {
+                self.recovery.update(worker, Vec::new(), &mut mark);
+            }
+        }
+        if view != self.recovery.view(own) {
+            self.local.view = view.iter().map(|generation| generation.0.to_le_bytes()).collect();
+            self.peers.values_mut().for_each(|peer| peer.view_due = true);
+            self.run.set_connected(self.peers.keys().all(|&worker| view[worker].is_in_touch()));
+            self.recovery.update(own, view, mark);
+        }
+        self.record_stats();
     }
 
     fn drive(&mut self, timeout: Duration) -> bool {
         self.context.drive(timeout).unwrap_or_else(|error| {
-            self.run.abort(Problem::Engine(format!("the transport failed: {error}")));
+            self.run.abort(transport_failed(error));
             true
         })
     }
@@ -186,6 +264,11 @@ impl Network {
             Event::Up { peer, handshake: Some(handshake), .. } if handshake.role == Role::Guest => {
                 self.guests.connected.insert(peer);
             }
+            Event::Up { peer, .. } => _ = self.members.insert(peer),
+            Event::Down { peer: connection, .. } if self.members.remove(&connection) => {
+                self.peers.values_mut().for_each(|peer| peer.contact.on_hangup(connection));
+                self.review_due = true;
+            }
             Event::Down { peer, .. } => self.guests.departed.push(peer),
             Event::Refused { address, reason } => {
                 tracing::warn!(%address, %reason, "refused a connection");
@@ -193,7 +276,7 @@ impl Network {
                 if matches!(reason, Reason::Mismatch(_)) {
                     self.peers
                         .values_mut()
-                        .for_each(|peer| peer.last_reason = Some(reason.clone()));
+                        .for_each(|peer| peer.difference = Some(reason.to_string()));
                 }
             }
             _ => {}
@@ -205,14 +288,7 @@ impl Network {
         let task =
             TaskId(received.task.try_into().map_err(|_| "was for a task that cannot exist")?);
         if !self.guests.connected.contains(&received.peer) {
-            let peer =
-                self.peers.get_mut(&sender.worker.into()).ok_or("came from an unknown worker")?;
-            return peer.receive(
-                (sender.incarnation, task, message),
-                &self.local,
-                &mut self.outbox,
-                &self.run,
-            );
+            return self.deliver_from_member((received.peer, sender), task, message);
         }
         let frame = match message {
             Message::Data { frame, .. } if frame.run.kind() == Some(Kind::Tuples) => frame,
@@ -230,6 +306,32 @@ impl Network {
         Ok(())
     }
 
+    fn deliver_from_member(
+        &mut self,
+        (connection, Sender { worker, incarnation }): (PeerId, Sender),
+        task: TaskId,
+        message: Message,
+    ) -> Result<(), &'static str> {
+        let (local, run) = (&self.local, &self.run);
+        let peer = self.peers.get_mut(&worker.into()).ok_or("came from an unknown worker")?;
+        match message {
+            Message::Call { call, terms } if self.members.contains(&connection) => {
+                peer.on_call((connection, incarnation), (call, terms), local, run);
+            }
+            Message::Answer { call, incarnation: ours } if ours == local.sender.incarnation => {
+                peer.on_answer(incarnation, call, local, run);
+            }
+            Message::View(view) if peer.contact.life() == Some(incarnation) => {
+                let view = view.iter().map(|&it| Generation(u32::from_le_bytes(it))).collect();
+                let mark = |link, kind| self.outbox.push_marker(link, kind);
+                self.recovery.update(worker.into(), view, mark);
+            }
+            _ => return peer.receive((incarnation, task, message), local, &mut self.outbox, run),
+        }
+        self.review_due = true;
+        Ok(())
+    }
+
     fn report_discarded(&mut self) {
         if let (messages @ 1.., cause) = std::mem::take(&mut self.discarded) {
             self.run.report(Problem::Discarded { messages, cause: cause.into() });
@@ -237,7 +339,8 @@ impl Network {
     }
 
     pub(crate) fn timer(&self) -> Option<Instant> {
-        self.peers.values().filter_map(|peer| peer.deadline(self.peer_timeout)).min()
+        let deadlines = self.peers.values().filter_map(|it| it.deadline(self.cluster.peer_timeout));
+        deadlines.chain(self.stats_due).min()
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -259,4 +362,8 @@ impl Network {
         drop(self.server.close(Duration::ZERO));
         self.context.term();
     }
+}
+
+fn transport_failed(error: impl Display) -> Problem {
+    Problem::Engine(format!("the transport failed: {error}"))
 }

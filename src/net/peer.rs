@@ -1,24 +1,29 @@
 //! One other worker: the flows to it and from it, and what is known of its life.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::contact::Contact;
 use super::credit::{Inflow, Outflow};
 use super::message::{Message, Phase, Sender};
+use super::terms::Terms;
+use super::wire::Wire;
 use crate::flow::{Inlet, Kind, LinkId, Outbox, Taken};
-use crate::runtime::RunState;
-use crate::transport::{Event, IConnection, Reason};
-use crate::{Problem, TaskId};
+use crate::runtime::{Mode, RunState};
+use crate::transport::{Event, IConnection, PeerId, Reason};
+use crate::{Control, Problem, TaskId};
 
-/// Status messages concern no task.
-const NO_TASK: TaskId = TaskId(0);
-
-/// What this worker tells all its peers.
+/// This worker, as all its peers see it.
 pub(super) struct Local {
     pub(super) sender: Sender,
-    pub(super) placement: u64,
+    pub(super) terms: Terms,
     pub(super) window: u64,
     pub(super) phase: Phase,
+    pub(super) asks_to_drain: bool,
+    pub(super) allows_restarts: bool,
+    /// Its view, as it is sent.
+    pub(super) view: Vec<[u8; 4]>,
 }
 
 /// The flow to one of the peer's tasks, and the rings that feed it.
@@ -36,52 +41,26 @@ pub(super) struct Downlink {
 pub(super) struct Peer {
     worker: usize,
     address: String,
-    wire: Wire,
+    pub(super) wire: Wire,
+    pub(super) contact: Contact,
     uplinks: BTreeMap<TaskId, Uplink>,
     downlinks: BTreeMap<TaskId, Downlink>,
-    /// Its current life, and the one before, whose last messages may still be on their way.
-    incarnation: Option<u32>,
-    previous_incarnation: Option<u32>,
     phase: Phase,
-    /// Our phase, as it was last told on this connection.
-    told: Option<Phase>,
+    /// Our phase and our wish to drain, as they were last told on this connection.
+    told: Option<(Phase, bool)>,
+    greetings_due: bool,
     credits_due: bool,
-    has_been_up: bool,
-    down_since: Option<Instant>,
-    pub(super) last_reason: Option<Reason>,
-}
-
-/// The connection to a peer.
-struct Wire {
-    connection: Box<dyn IConnection>,
-    sender: Sender,
-    unflushed: bool,
-}
-
-impl Wire {
-    /// Says whether there was room. What is refused stays due, and is offered again.
-    fn send(&mut self, task: TaskId, message: Message) -> bool {
-        let sent = message.encode(self.sender, |parts| {
-            let len = parts.iter().map(|part| part.len()).sum();
-            self.connection.try_send_with(task.0.into(), len, &mut |mut space| {
-                for part in parts {
-                    let (head, rest) = space.split_at_mut(part.len());
-                    head.copy_from_slice(part);
-                    space = rest;
-                }
-                len
-            })
-        });
-        self.unflushed |= sent.is_ok();
-        sent.is_ok()
-    }
+    pub(super) view_due: bool,
+    out_of_touch_since: Option<Instant>,
+    /// Why our connection is down, and how a process that was refused in the peer's place differed.
+    last_reason: Option<Reason>,
+    pub(super) difference: Option<String>,
 }
 
 impl Peer {
     pub(super) fn new(
         (worker, address): (usize, &str),
-        connection: Box<dyn IConnection>,
-        sender: Sender,
+        wire: Wire,
         uplinks: BTreeMap<TaskId, Uplink>,
         downlinks: BTreeMap<TaskId, Downlink>,
         now: Instant,
@@ -89,17 +68,18 @@ impl Peer {
         Self {
             worker,
             address: address.into(),
-            wire: Wire { connection, sender, unflushed: false },
+            wire,
+            contact: Contact::default(),
             uplinks,
             downlinks,
-            incarnation: None,
-            previous_incarnation: None,
             phase: Phase::Running,
             told: None,
+            greetings_due: false,
             credits_due: false,
-            has_been_up: false,
-            down_since: Some(now),
+            view_due: false,
+            out_of_touch_since: Some(now),
             last_reason: None,
+            difference: None,
         }
     }
 
@@ -107,67 +87,136 @@ impl Peer {
         Problem::Peer { worker: self.worker, address: self.address.clone(), cause: cause.into() }
     }
 
-    /// Follows the connection to the peer, and gives up on a peer that refuses us or stays away. Says
-    /// whether there was news.
+    /// Follows the connection to the peer, and gives up on a peer that stays away. Says whether there
+    /// was news.
+    #[inline]
     pub(super) fn watch(&mut self, now: Instant, timeout: Duration, run: &RunState) -> bool {
         let mut has_news = false;
-        while let Some(event) = self.wire.connection.next_event() {
+        while let Some(event) = self.wire.next_event() {
             has_news = true;
-            tracing::debug!(worker = self.worker, ?event);
-            match event {
-                Event::Up { .. } => self.on_up(),
-                Event::Refused { reason: Reason::Mismatch(mismatch), .. } => {
-                    run.abort(self.problem(format!("it runs another topology: {mismatch}")));
-                }
-                Event::Down { reason, .. }
-                | Event::Refused { reason, .. }
-                | Event::Unreachable { reason } => {
-                    self.down_since.get_or_insert(now);
-                    // A mismatch says more than the refused connections that follow it.
-                    if !matches!(self.last_reason, Some(Reason::Mismatch(_))) {
-                        self.last_reason = Some(reason);
-                    }
-                }
-                _ => {}
-            }
+            self.on_event(event, run);
         }
         if self.deadline(timeout).is_some_and(|deadline| deadline <= now) {
-            let reason = self.last_reason.as_ref().map_or("no answer".into(), Reason::to_string);
-            run.abort(self.problem(format!("unreachable for {timeout:?}: {reason}")));
+            run.abort(self.problem(format!("unreachable for {timeout:?}: {}", self.excuse())));
         }
         has_news
     }
 
-    fn on_up(&mut self) {
-        (self.down_since, self.last_reason) = (None, None);
-        // The first connection carries the pre-connect buffer, and so has missed nothing.
-        if std::mem::replace(&mut self.has_been_up, true) {
-            (self.told, self.credits_due) = (None, true);
-            self.uplinks.values_mut().for_each(|uplink| uplink.flow.on_reconnect());
-            self.downlinks.values_mut().for_each(|downlink| downlink.flow.on_reconnect());
+    #[cold]
+    fn on_event(&mut self, event: Event, run: &RunState) {
+        tracing::debug!(worker = self.worker, ?event);
+        match event {
+            Event::Up { .. } => {
+                self.contact.on_up();
+                self.repeat_everything();
+            }
+            Event::Refused { reason: Reason::Mismatch(mismatch), .. } => {
+                self.refuse(format!("it runs another topology: {mismatch}"), run);
+            }
+            Event::Down { reason, .. }
+            | Event::Refused { reason, .. }
+            | Event::Unreachable { reason } => {
+                self.contact.on_down();
+                self.last_reason = Some(reason);
+            }
+            _ => {}
+        }
+    }
+
+    /// A run that is under way outlasts a wrong replacement, and waits for a right one.
+    fn refuse(&mut self, difference: String, run: &RunState) {
+        if self.contact.life().is_none() {
+            run.abort(self.problem(difference));
+        } else if self.difference.as_ref() != Some(&difference) {
+            tracing::warn!(worker = self.worker, difference, "refused a worker");
+            self.difference = Some(difference);
+        }
+    }
+
+    fn excuse(&self) -> String {
+        match (&self.difference, &self.last_reason) {
+            (Some(difference), _) => difference.clone(),
+            _ if self.contact.is_up() => {
+                "it does not call back, so this worker's address leads elsewhere or nowhere".into()
+            }
+            (None, reason) => reason.as_ref().map_or("no answer".into(), Reason::to_string),
+        }
+    }
+
+    /// Starts or stops the clock of the peer's absence.
+    pub(super) fn note_contact(&mut self, now: Instant) {
+        let (worker, is_in_touch) = (self.worker, self.contact.generation().is_in_touch());
+        if is_in_touch && self.out_of_touch_since.take().is_some() {
+            (self.last_reason, self.difference) = (None, None);
+            tracing::info!(worker, "in touch with a worker");
+        } else if !is_in_touch && self.out_of_touch_since.is_none() {
+            self.out_of_touch_since = Some(now);
+            if self.phase == Phase::Running {
+                tracing::warn!(worker, "lost touch with a worker");
+            }
         }
     }
 
     /// A peer that is done needs nothing more than our last word, which closing waits for.
     pub(super) fn deadline(&self, timeout: Duration) -> Option<Instant> {
-        self.down_since.filter(|_| self.phase == Phase::Running).map(|since| since + timeout)
+        let since = self.out_of_touch_since.filter(|_| self.phase == Phase::Running);
+        since.map(|since| since + timeout)
     }
 
-    /// Acts on a message from the peer about `task`, or says why it cannot be used.
+    /// For a peer that may have missed some of it.
+    fn repeat_everything(&mut self) {
+        self.told = None;
+        (self.greetings_due, self.credits_due, self.view_due) = (true, true, true);
+        self.uplinks.values_mut().for_each(|uplink| uplink.flow.on_reconnect());
+        self.downlinks.values_mut().for_each(|downlink| downlink.flow.on_reconnect());
+    }
+
+    pub(super) fn redial(&mut self, connection: Box<dyn IConnection>) {
+        tracing::info!(worker = self.worker, "a new process calls in a worker's name");
+        self.wire.replace(connection);
+        self.contact.on_down();
+    }
+
+    pub(super) fn on_call(
+        &mut self,
+        (connection, incarnation): (PeerId, u32),
+        (call, terms): (u64, Terms),
+        local: &Local,
+        run: &RunState,
+    ) {
+        match local.terms.difference(terms) {
+            Some(difference) => self.refuse(difference, run),
+            None => {
+                self.contact.on_call(connection, incarnation, call);
+                self.repeat_everything();
+            }
+        }
+    }
+
+    pub(super) fn on_answer(&mut self, incarnation: u32, call: u64, local: &Local, run: &RunState) {
+        let has_lived = self.contact.life().is_some();
+        if self.contact.on_answer(incarnation, call) {
+            self.repeat_everything();
+            if has_lived {
+                self.on_restart(local, run);
+            }
+        }
+    }
+
+    /// Acts on a message about `task` from a process that claims to be the peer, or says why it cannot
+    /// be used.
     pub(super) fn receive(
         &mut self,
         (incarnation, task, message): (u32, TaskId, Message),
         local: &Local,
         outbox: &mut Outbox,
-        run: &RunState,
+        run: &Arc<RunState>,
     ) -> Result<(), &'static str> {
-        if self.previous_incarnation == Some(incarnation) {
-            return Err("came from a worker that has since restarted");
-        }
-        if let Some(previous) =
-            self.incarnation.replace(incarnation).filter(|&it| it != incarnation)
-        {
-            self.on_restart(previous, run);
+        // A worker that fails as it starts has no time to answer. From any other that has not, nothing
+        // counts: the peer repeats its state once it has, and that accounts for what is dropped here.
+        let is_last_word = matches!(message, Message::Status { phase: Phase::Aborted, .. });
+        if !self.contact.life().map_or(is_last_word, |life| life == incarnation) {
+            return Ok(());
         }
         let unexpected = "was for a task that its worker does not feed here";
         match message {
@@ -196,36 +245,49 @@ impl Peer {
                     uplink.flow.on_credit(position);
                 }
             }
-            Message::Status { placement, .. } if placement != local.placement => {
-                run.abort(self.problem("its workers, task placement, acks or credit_bytes differ"));
-            }
-            Message::Status { phase, problem, .. } => {
+            Message::Status { asks_to_drain, phase, problem } => {
                 self.phase = phase;
                 if phase == Phase::Aborted {
                     run.abort(self.problem(problem));
                 } else if phase == Phase::Done && !problem.is_empty() {
                     run.report(self.problem(problem));
                 }
+                if asks_to_drain && run.mode() < Mode::Draining {
+                    tracing::info!(worker = self.worker, "draining, as another worker does");
+                    Control { run: Arc::clone(run) }.drain();
+                }
             }
+            Message::Call { .. } | Message::Answer { .. } | Message::View(_) => {}
         }
         Ok(())
     }
 
-    fn on_restart(&mut self, previous: u32, run: &RunState) {
+    fn on_restart(&mut self, local: &Local, run: &RunState) {
         let problem = self.problem("it restarted, and lost what its tasks held");
+        let flows = || self.downlinks.values().map(|downlink| &downlink.flow);
+        let is_replayed = run.config.acks && !flows().any(Inflow::has_carried_untracked);
         // Its new life would start streams again that have ended here.
-        let is_too_late = self.downlinks.values().any(|downlink| downlink.flow.ended);
-        if is_too_late {
-            run.abort(problem)
+        if flows().any(|flow| flow.ended) {
+            run.abort(problem);
+        } else if local.allows_restarts && is_replayed {
+            tracing::warn!(worker = self.worker, "a worker has restarted");
         } else {
-            run.report(problem)
+            run.report(problem);
         }
-        (self.previous_incarnation, self.phase) = (Some(previous), Phase::Running);
+        self.phase = Phase::Running;
         self.downlinks.values_mut().for_each(|downlink| downlink.flow.on_restart());
     }
 
     /// Sends what credit and room allow, and says whether anything moved.
     pub(super) fn send(&mut self, local: &Local, outbox: &Outbox, run: &RunState) -> bool {
+        if self.greetings_due {
+            let call = |call| Message::Call { call, terms: local.terms };
+            self.greetings_due = !self.contact.greet(call, |message| self.wire.tell(message));
+        }
+        if self.greetings_due || !self.contact.is_introduced() {
+            return self.wire.flush();
+        }
+        self.view_due = self.view_due && !self.wire.tell(Message::View(&local.view));
         let (wire, peer_is_done) = (&mut self.wire, self.phase != Phase::Running);
         let (mut moved, mut announced) = (false, true);
         for (&task, Uplink { inlets, flow }) in &mut self.uplinks {
@@ -259,16 +321,11 @@ impl Peer {
         if announced {
             self.send_status(local, run);
         }
-        if std::mem::take(&mut self.wire.unflushed) {
-            // A broken connection shows as an event.
-            self.wire.connection.try_flush().ok();
-            moved = true;
-        }
-        moved
+        self.wire.flush() | moved
     }
 
     fn send_credits(&mut self, window: u64, outbox: &Outbox) {
-        let Some(incarnation) = self.incarnation else { return };
+        let Some(incarnation) = self.contact.life() else { return };
         self.credits_due = false;
         for (&task, Downlink { link, flow }) in &mut self.downlinks {
             let Some(position) = flow.credit_due(window) else { continue };
@@ -283,12 +340,12 @@ impl Peer {
     }
 
     fn send_status(&mut self, local: &Local, run: &RunState) {
-        let &Local { placement, phase, .. } = local;
-        if self.told != Some(phase) {
+        let &Local { phase, asks_to_drain, .. } = local;
+        if self.told != Some((phase, asks_to_drain)) {
             let problem =
                 run.first_problem().map(|problem| problem.to_string()).unwrap_or_default();
-            if self.wire.send(NO_TASK, Message::Status { placement, phase, problem: &problem }) {
-                self.told = Some(phase);
+            if self.wire.tell(Message::Status { asks_to_drain, phase, problem: &problem }) {
+                self.told = Some((phase, asks_to_drain));
             }
         }
     }
@@ -299,15 +356,19 @@ impl Peer {
 
     /// Whether both sides have said that they are done.
     pub(super) fn has_passed_barrier(&self) -> bool {
-        self.phase == Phase::Done && self.told == Some(Phase::Done)
+        self.phase == Phase::Done && self.told.is_some_and(|(phase, _)| phase == Phase::Done)
     }
 
     /// Gives the peer up to `timeout` to take our last word.
     pub(super) fn close(mut self, local: &Local, timeout: Duration, run: &RunState) {
-        self.send_status(local, run);
-        let timeout = if self.phase == Phase::Aborted { Duration::ZERO } else { timeout };
-        // End markers have accounted for the tuples, and the counters below for the rest.
-        drop(self.wire.connection.close(timeout));
-        run.record_peer(self.worker, self.wire.connection.stats());
+        // The run goes on without a worker that has been replaced, and must not hear that it ended.
+        if !run.final_report().problems.iter().any(|it| matches!(it, Problem::Replaced { .. })) {
+            // A peer whose terms differ learns which from the call.
+            let call = |call| Message::Call { call, terms: local.terms };
+            self.contact.greet(call, |message| self.wire.tell(message));
+            self.send_status(local, run);
+        }
+        self.wire.close(if self.phase == Phase::Aborted { Duration::ZERO } else { timeout });
+        run.record_peer(self.worker, self.wire.stats());
     }
 }

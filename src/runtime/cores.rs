@@ -6,7 +6,7 @@ use std::thread;
 
 use core_affinity::CoreId;
 
-use crate::{Config, StartError};
+use crate::{Config, Idle, StartError};
 
 thread_local! {
     static PINNED_TO: Cell<Option<usize>> = const { Cell::new(None) };
@@ -19,6 +19,9 @@ pub(crate) struct Cores {
     pinned: Vec<usize>,
     /// The number of executors that can really run at once.
     pub(super) parallelism: usize,
+    /// How shared executors idle.
+    #[allow(dead_code)]
+    pub(super) idle: Idle,
 }
 
 impl Cores {
@@ -36,6 +39,9 @@ impl Cores {
         quota: usize,
         (rank, workers_on_host): (usize, usize),
     ) -> Result<Self, StartError> {
+        // Under such a quota the cores are shared with other containers, all of which would pin to
+        // the first few, and time spent spinning is taken from work.
+        let is_rationed = config.cores.is_none() && quota < allowed.len();
         let (mut pinned, parallelism) = match &config.cores {
             Some(cores) => {
                 if let Some(&core) = cores.iter().find(|core| !allowed.contains(core)) {
@@ -48,10 +54,11 @@ impl Cores {
                 (allowed[rank * share..][..share].to_vec(), (quota / workers_on_host).max(1))
             }
         };
-        if !config.pin {
+        if !config.pin || is_rationed {
             pinned.clear();
         }
-        Ok(Self { allowed, pinned, parallelism })
+        let idle = if is_rationed && !config.is_idle_chosen { Idle::Park } else { config.idle };
+        Ok(Self { allowed, pinned, parallelism, idle })
     }
 
     pub(super) fn core_of(&self, executor: usize) -> Option<usize> {
@@ -116,6 +123,18 @@ mod tests {
         assert_eq!(plan(Config::default(), &[1, 3, 5, 7], (0, 2)), [Some(1), Some(3)]);
         assert_eq!(plan(Config::default(), &[1, 3, 5, 7], (1, 2)), [Some(5), Some(7)]);
         assert_eq!(plan(Config::default(), &[1, 3], (2, 3)), [None]);
+    }
+
+    #[test]
+    fn a_quota_below_the_cores_limits_executors_and_stops_pinning_and_spinning() {
+        let under = |quota, config: Config| {
+            let cores = Cores::choose(&config, (0..8).collect(), quota, (0, 1)).unwrap();
+            (cores.parallelism, cores.core_of(0), cores.idle)
+        };
+        assert_eq!(under(8, Config::default()), (8, Some(0), Config::default().idle));
+        assert_eq!(under(2, Config::default()), (2, None, Idle::Park));
+        assert_eq!(under(2, Config::default().idle(Idle::Spin)), (2, None, Idle::Spin));
+        assert_eq!(under(2, Config::default().cores([5, 6])), (2, Some(5), Config::default().idle));
     }
 
     #[test]

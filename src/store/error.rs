@@ -31,6 +31,15 @@ pub enum StoreError {
         /// The folder.
         dir: PathBuf,
     },
+    /// The worker may move to another host, and the store would not.
+    #[error(
+        "the store in {place} would not survive this worker's move to another host; use one that \
+         all hosts reach, or set `local_stores` to allow it"
+    )]
+    Local {
+        /// Where the store is.
+        place: String,
+    },
     /// What is stored is damaged, or in a format that this release does not know.
     #[error("cannot read {place}: {reason}")]
     Unreadable {

@@ -68,6 +68,10 @@ impl FileStore {
 }
 
 impl Store for FileStore {
+    fn local_place(&self) -> Option<String> {
+        Some(format!("the folder {}", self.0.dir.display()))
+    }
+
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
         check_key(key)?;
         self.read(|values| Ok(values.get(key)?.map(|value| value.value().to_vec())))

@@ -23,6 +23,10 @@ impl MemoryStore {
 }
 
 impl Store for MemoryStore {
+    fn local_place(&self) -> Option<String> {
+        Some("this process's memory".into())
+    }
+
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
         check_key(key)?;
         Ok(self.values().get(key).cloned())

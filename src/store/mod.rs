@@ -24,6 +24,7 @@ mod error;
 mod file;
 mod key;
 mod lease;
+mod locality;
 mod memory;
 mod transaction;
 #[cfg(feature = "zookeeper")]
@@ -36,6 +37,7 @@ pub use error::StoreError;
 pub use file::FileStore;
 pub use key::check_key;
 pub use lease::Lease;
+pub use locality::LocalStores;
 pub use memory::MemoryStore;
 pub use transaction::Transaction;
 #[cfg(feature = "zookeeper")]
@@ -61,4 +63,9 @@ pub trait Store: Debug + Send + Sync {
     /// After [`StoreError::Unavailable`] or [`StoreError::Io`] either may have happened. After any
     /// other error nothing was written.
     fn commit(&self, transaction: &Transaction) -> Result<(), StoreError>;
+
+    /// Where the data is, if only this host or this process can reach it. Default: `None`.
+    fn local_place(&self) -> Option<String> {
+        None
+    }
 }

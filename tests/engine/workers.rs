@@ -282,14 +282,14 @@ fn a_broken_connection_is_replayed_with_acks_and_counted_without() {
             if worker == 0 {
                 addresses[1] = flaky_proxy(addresses[1].clone()).to_string();
             }
-            let config = Config::default().acks(acks).message_timeout(SECOND / 2).ring_bytes(1024);
+            let config = Config::default().acks(acks).message_timeout(None).ring_bytes(1024);
             Some(start(topology, config, Cluster::new(worker, addresses).credit_bytes(8192)))
         });
         let [receiver, sender] = [0, 1].map(|nth| workers[nth].take().unwrap().wait());
         let mut seen = seen.sorted();
         if acks {
             seen.dedup();
-            assert!(receiver.is_ok() && sender.unwrap().metrics.of("source").timed_out > 0);
+            assert!(receiver.is_ok() && sender.unwrap().metrics.of("source").failed > 0);
             assert_eq!(seen.len(), 5000);
         } else {
             let lost = |problem: &Problem| match problem {

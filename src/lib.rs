@@ -34,10 +34,12 @@ mod failure;
 mod file;
 mod flow;
 mod host;
+mod json;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 pub mod kryo;
 pub mod metrics;
+pub mod multilang;
 mod net;
 #[cfg(feature = "recording")]
 pub mod recording;

@@ -1,8 +1,9 @@
-//! Storm's formats: our Kryo by itself, against bytes that Storm wrote, and against Storm running.
+//! Our Kryo by itself and against bytes that Storm wrote, and our transport and components with Storm running.
 
 mod captured;
 mod interop;
 mod kryo;
+mod shells;
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

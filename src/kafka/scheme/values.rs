@@ -1,13 +1,8 @@
 use serde::Deserialize;
-use serde_json::Value as Json;
 
 use super::Scheme;
 use crate::kafka::Record;
-use crate::tuple::MAX_DEPTH;
-use crate::{Emitter, Failure, Fields, Value, Values, values};
-
-/// The tuple's own list and a string at the bottom take a level each, and so does the root.
-const MAX_JSON_DEPTH: usize = MAX_DEPTH - 4;
+use crate::{Emitter, Failure, Fields, Value, Values, json, values};
 
 /// Storm's schemes, which emit dynamic [`Values`] and can be chosen in TOML. All skip tombstones.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
@@ -61,26 +56,7 @@ impl Scheme for ValuesScheme {
             (Self::KeyValue, Some(key)) => values![vec![(text(key)?, text(value)?)]],
             (Self::StringWithTopic, _) => values![text(value)?, record.topic],
             (Self::StringWithMetadata, _) => values![text(value)?, record.partition, record.offset],
-            (Self::Json, _) => values![from_json(serde_json::from_slice(value)?, 0)?],
+            (Self::Json, _) => values![json::to_value(serde_json::from_slice(value)?)?],
         })?)
     }
-}
-
-/// Refuses what another worker would, so that a record's fate does not depend on placement.
-fn from_json(json: Json, depth: usize) -> Result<Value, Failure> {
-    if depth > MAX_JSON_DEPTH {
-        return Err(Failure::new(format!("JSON is nested more than {MAX_JSON_DEPTH} deep")));
-    }
-    let nested = |json| from_json(json, depth + 1);
-    Ok(match json {
-        Json::Null => Value::Null,
-        Json::Bool(truth) => truth.into(),
-        Json::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), Value::Long),
-        Json::String(text) => text.into(),
-        Json::Array(items) => Value::List(items.into_iter().map(nested).collect::<Result<_, _>>()?),
-        Json::Object(entries) => {
-            let entries = entries.into_iter().map(|(key, value)| Ok((key.into(), nested(value)?)));
-            Value::Map(entries.collect::<Result<_, Failure>>()?)
-        }
-    })
 }

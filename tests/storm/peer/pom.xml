@@ -1,4 +1,4 @@
-<!-- Names the jars that StormPeer.java runs with. Nothing is built from it. -->
+<!-- Names the jars that the Java programs beside it run with. Nothing is built from it. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>microburst</groupId>
@@ -7,7 +7,7 @@
   <dependencies>
     <dependency>
       <groupId>org.apache.storm</groupId>
-      <artifactId>storm-client</artifactId>
+      <artifactId>storm-server</artifactId>
       <version>2.8.3</version>
     </dependency>
   </dependencies>

@@ -34,11 +34,15 @@ mod failure;
 mod file;
 mod flow;
 mod host;
+#[cfg(feature = "http")]
+mod http;
 mod json;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 pub mod kryo;
 pub mod metrics;
+#[cfg(feature = "http")]
+pub mod monitor;
 pub mod multilang;
 mod net;
 #[cfg(feature = "recording")]

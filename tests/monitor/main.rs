@@ -1,0 +1,142 @@
+//! The HTTP monitor, with curl as the client. The ignored tests find `promtool` and `prometheus` on the
+//! `PATH`.
+
+mod prometheus;
+
+use std::net::TcpListener;
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use microburst::monitor::Monitor;
+use microburst::prelude::*;
+use microburst::testkit::Simulation;
+use microburst::Topology;
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+const SPOUT: &str = "say \"hi\"\nand \\n\r}, é";
+const BOLT: &str = "\n# TYPE x counter\n";
+
+/// The status and the body.
+fn curl(url: &str, options: &[&str]) -> (u16, String) {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--noproxy", "*", "--max-time", "120", "--write-out", "\n%{http_code}"]);
+    let output = String::from_utf8(curl.arg(url).args(options).output().unwrap().stdout).unwrap();
+    let (body, status) = output.rsplit_once('\n').unwrap();
+    (status.parse().unwrap(), body.into())
+}
+
+fn get(monitor: &Monitor, path: &str) -> (u16, String) {
+    curl(&format!("http://{}{path}", monitor.address()), &[])
+}
+
+fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "never happened: {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// The values of the samples whose lines hold all these parts.
+fn samples(page: &str, parts: &[&str]) -> Vec<f64> {
+    let lines = page.lines().filter(|line| !line.starts_with('#'));
+    let lines = lines.filter(|line| parts.iter().all(|part| line.contains(part)));
+    lines.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect()
+}
+
+/// Has meters with every kind of awkward name.
+struct Metered;
+
+impl Component for Metered {
+    type Output = ();
+
+    fn open(&mut self, task: &TaskContext) -> Result<(), Failure> {
+        task.counter("bad lines", &[("why", "a \"quote\"\n")]).add(3);
+        task.counter("bad.lines", &[("why", "a \"quote\"\n"), ("blank", "")]).add(4);
+        task.gauge("bad_lines_total", &[]).set(5.0);
+        task.counter("task_emitted", &[]).add(6);
+        task.gauge("level", &[("task", "a"), ("task", "b"), ("__name__", "c"), ("9", "d")])
+            .set(-0.5);
+        task.gauge("edge", &[("of", "nan")]).set(f64::NAN);
+        task.gauge("edge", &[("of", "up")]).set(f64::INFINITY);
+        Ok(())
+    }
+}
+
+impl BasicBolt<u64> for Metered {
+    fn execute(&mut self, _: Input<u64>, _: &mut Emitter<()>) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+fn topology() -> (Topology, microburst::Feed<u64>) {
+    let mut topology = TopologyBuilder::new("a \"name\"");
+    let (feed, numbers) = topology.feed::<u64>(SPOUT, 16);
+    let numbers = numbers.output();
+    topology.bolt(BOLT, 1, |_| Metered).shuffle_grouping(&numbers);
+    (topology.build().unwrap(), feed)
+}
+
+/// A run that has acked ten tuples, and stays open.
+fn monitored() -> (Simulation, microburst::Feed<u64>, Monitor) {
+    let (topology, feed) = topology();
+    let mut simulation = Simulation::new(topology, Config::default()).unwrap();
+    (0..10).for_each(|number| feed.send(number).unwrap());
+    simulation.settle();
+    let monitor = Monitor::bind("0", (*simulation).clone()).unwrap();
+    (simulation, feed, monitor)
+}
+
+#[test]
+fn the_probes_follow_the_run() {
+    let (mut simulation, _feed, monitor) = monitored();
+    assert!(monitor.address().ip().is_loopback());
+    let probes = || [get(&monitor, "/healthz").0, get(&monitor, "/readyz").0];
+    assert_eq!(probes(), [200, 200]);
+    simulation.drain();
+    assert_eq!(probes(), [200, 503]);
+    simulation.settle();
+
+    let (topology, feed) = topology();
+    let running = topology.start(Config::default().pin(false)).unwrap();
+    let monitor = Monitor::bind("0", running.control()).unwrap();
+    feed.close();
+    running.wait().unwrap();
+    assert_eq!([get(&monitor, "/healthz").0, get(&monitor, "/readyz").0], [503, 503]);
+}
+
+#[test]
+fn other_paths_and_methods_are_refused_and_dropping_it_stops_it() {
+    let (simulation, _feed, monitor) = monitored();
+    let address = monitor.address().to_string();
+    let url = format!("http://{address}/metrics");
+    assert_eq!(get(&monitor, "/").0, 404);
+    assert_eq!(curl(&url, &["--data", "x"]).0, 405);
+    assert_eq!(curl(&url, &["--head"]).0, 200);
+    let error = Monitor::bind(&address, (*simulation).clone()).unwrap_err();
+    assert!(error.to_string().starts_with(&format!("cannot listen on {address}: ")), "{error}");
+    drop(monitor);
+    TcpListener::bind(address).expect("the port is free again");
+}
+
+#[test]
+fn the_page_has_each_tasks_counts_and_meters() {
+    let (_simulation, _feed, monitor) = monitored();
+    let page = get(&monitor, "/metrics").1;
+    let (spout, bolt) =
+        (r#"component="say \"hi\"\nand \\n"#, r#"component="\n# TYPE x counter\n""#);
+    assert_eq!(samples(&page, &["microburst_task_emitted_total{", spout]), [10.0]);
+    assert_eq!(samples(&page, &["microburst_task_executed_total{", bolt]), [10.0]);
+    assert_eq!(samples(&page, &["_latency_seconds_count{"]), [10.0]);
+    assert_eq!(samples(&page, &["_latency_seconds_bucket{", r#"le="+Inf""#]), [10.0]);
+    assert_eq!(samples(&page, &["task_info{", bolt, r#"kind="bolt",order="1""#]), [1.0]);
+
+    assert_eq!(samples(&page, &["microburst_bad_lines_total{"]), [3.0]);
+    assert_eq!(samples(&page, &["microburst_worker_skipped_meters{"]), [2.0]);
+    assert_eq!(samples(&page, &["microburst_exported_task_emitted_total{"]), [6.0]);
+    let labels =
+        r#"exported_9="d",exported___name__="c",exported_exported_task="b",exported_task="a""#;
+    assert_eq!(samples(&page, &["microburst_level{", labels]), [-0.5]);
+}

@@ -113,6 +113,37 @@ impl Simulation {
     }
 }
 
+/// For a scheduler that chooses the order of steps itself, and keeps the clocks of several workers together.
+#[doc(hidden)]
+impl Simulation {
+    pub fn executors(&self) -> usize {
+        self.executors.len()
+    }
+
+    /// Steps one executor as its thread would. If nothing happens, it falls asleep.
+    pub fn step_executor(&mut self, index: usize) {
+        let executor = &mut self.executors[index];
+        executor.door().announce_sleep();
+        if executor.step() {
+            executor.door().retract_sleep();
+        }
+    }
+
+    /// How long the executor sleeps on, unless something wakes it. `None` is for good.
+    pub fn sleep_left(&self, index: usize) -> Option<Duration> {
+        match &self.executors[index] {
+            executor if executor.is_finished() => None,
+            executor if !executor.door().is_sleeping() => Some(Duration::ZERO),
+            executor => executor.next_timer().map(|at| at.saturating_duration_since(self.now())),
+        }
+    }
+
+    /// Moves the clock, and steps nothing.
+    pub fn skip(&mut self, duration: Duration) {
+        *lock(&self.now) += duration;
+    }
+}
+
 impl std::ops::Deref for Simulation {
     type Target = Control;
 

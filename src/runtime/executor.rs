@@ -10,6 +10,7 @@ use super::{Mode, RunState};
 use crate::Idle;
 use crate::flow::{Bell, Outbox};
 use crate::net::Network;
+use crate::transport::wake::Doorbell;
 
 /// An executor before it reaches its thread.
 pub(crate) struct ExecutorSeed {
@@ -68,6 +69,10 @@ impl Executor {
     pub(crate) fn is_finished(&self) -> bool {
         let has_output = !self.outbox.is_drained() && self.mode != Mode::Aborted;
         self.live_tasks == 0 && !has_output && self.network.is_none()
+    }
+
+    pub(crate) fn door(&self) -> &Doorbell {
+        &self.bell.door
     }
 
     /// Gives every task that may have work one turn, and says whether anything happened.

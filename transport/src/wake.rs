@@ -39,6 +39,11 @@ impl Doorbell {
         fence(Ordering::SeqCst);
     }
 
+    /// Whether sleep is announced, and nobody has rung since.
+    pub fn is_sleeping(&self) -> bool {
+        self.sleeping.load(Ordering::Relaxed)
+    }
+
     /// The sleeper is awake again.
     pub fn retract_sleep(&self) {
         self.sleeping.store(false, Ordering::Relaxed);

@@ -27,6 +27,8 @@
 extern crate self as microburst;
 
 mod ack;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod component;
 mod config;
 pub mod drpc;

@@ -30,7 +30,7 @@ pub struct Cluster {
     pub(super) allow_restarts: bool,
     pub(super) drain_together: bool,
     pub(crate) local_stores: LocalStores,
-    transport: transport::Config,
+    pub(crate) transport: transport::Config,
     make_context: Arc<MakeContext>,
 }
 
@@ -117,7 +117,7 @@ impl Cluster {
         })
     }
 
-    pub(super) fn endpoint(&self, worker: usize) -> Result<(&str, u16), StartError> {
+    pub(crate) fn endpoint(&self, worker: usize) -> Result<(&str, u16), StartError> {
         let address = &self.addresses[worker];
         let (host, port) = address.rsplit_once(':').unwrap_or(("127.0.0.1", address));
         let host = host.trim_start_matches('[').trim_end_matches(']');

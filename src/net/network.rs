@@ -354,9 +354,13 @@ impl Network {
             self.local.phase = Phase::Aborted;
         }
         self.report_discarded();
-        let deadline = Instant::now() + timeout;
+        let deadline = self.run.clock.now() + timeout;
         for peer in self.peers.into_values() {
-            peer.close(&self.local, deadline.saturating_duration_since(Instant::now()), &self.run);
+            peer.close(
+                &self.local,
+                deadline.saturating_duration_since(self.run.clock.now()),
+                &self.run,
+            );
         }
         // Whatever arrives now is from a guest that came too late, and that sees the connection end.
         drop(self.server.close(Duration::ZERO));

@@ -8,3 +8,14 @@ mod server;
 #[allow(dead_code, reason = "the engine's tests use the rest")]
 #[path = "../engine/support.rs"]
 mod support;
+
+#[cfg(all(feature = "cluster", feature = "http", feature = "tls", feature = "zookeeper"))]
+mod deployed {
+    mod fleet;
+    mod kubernetes;
+    mod lab;
+    mod process;
+    mod settings;
+    mod signals;
+    mod zookeeper;
+}

@@ -8,10 +8,10 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use microburst::Topology;
 use microburst::monitor::Monitor;
 use microburst::prelude::*;
 use microburst::testkit::Simulation;
-use microburst::Topology;
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -8,7 +8,8 @@ use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, Stat};
 use super::{Store, StoreError, Transaction, check_key};
 pub(crate) use session::{Session, if_present};
 
-const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());
+pub(crate) const PERSISTENT: CreateOptions<'static> =
+    CreateMode::Persistent.with_acls(Acls::anyone_all());
 /// A server with default settings hangs up on a request of 1 MiB.
 const MAX_REQUEST_BYTES: usize = 1_000_000;
 /// More than the framing of any one operation.

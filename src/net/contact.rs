@@ -23,6 +23,8 @@ pub(super) struct Contact {
     call_due: bool,
     /// By incarnation, those that are connected to us under the peer's index.
     callers: BTreeMap<u32, Caller>,
+    /// By incarnation, the newest connection that it has been heard on.
+    heard_on: BTreeMap<u32, PeerId>,
     generation: Generation,
 }
 
@@ -65,6 +67,14 @@ impl Contact {
         self.review();
     }
 
+    /// Says whether a message on `connection` still counts. After a redial, the last messages of the old
+    /// connection may come behind those of the new one, which has repeated all that matters.
+    pub(super) fn on_message(&mut self, connection: PeerId, incarnation: u32) -> bool {
+        let newest = self.heard_on.entry(incarnation).or_insert(connection);
+        *newest = connection.max(*newest);
+        *newest == connection
+    }
+
     pub(super) fn on_call(&mut self, connection: PeerId, incarnation: u32, call: u64) {
         let is_vetted = self.life == Some(incarnation);
         self.callers.insert(incarnation, Caller { connection, call, answer_due: true, is_vetted });
@@ -74,6 +84,7 @@ impl Contact {
     /// A connection to us has ended, which need not be this peer's.
     pub(super) fn on_hangup(&mut self, connection: PeerId) {
         self.callers.retain(|_, caller| caller.connection != connection);
+        self.heard_on.retain(|&it, newest| *newest != connection || self.life == Some(it));
         self.review();
     }
 

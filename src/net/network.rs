@@ -314,6 +314,9 @@ impl Network {
     ) -> Result<(), &'static str> {
         let (local, run) = (&self.local, &self.run);
         let peer = self.peers.get_mut(&worker.into()).ok_or("came from an unknown worker")?;
+        if !peer.contact.on_message(connection, incarnation) {
+            return Ok(());
+        }
         match message {
             Message::Call { call, terms } if self.members.contains(&connection) => {
                 peer.on_call((connection, incarnation), (call, terms), local, run);

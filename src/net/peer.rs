@@ -52,6 +52,8 @@ pub(super) struct Peer {
     credits_due: bool,
     pub(super) view_due: bool,
     out_of_touch_since: Option<Instant>,
+    /// It was done and then stayed away, so it has closed and needs nothing more.
+    has_left: bool,
     /// Why our connection is down, and how a process that was refused in the peer's place differed.
     last_reason: Option<Reason>,
     pub(super) difference: Option<String>,
@@ -78,6 +80,7 @@ impl Peer {
             credits_due: false,
             view_due: false,
             out_of_touch_since: Some(now),
+            has_left: false,
             last_reason: None,
             difference: None,
         }
@@ -97,7 +100,12 @@ impl Peer {
             self.on_event(event, run);
         }
         if self.deadline(timeout).is_some_and(|deadline| deadline <= now) {
-            run.abort(self.problem(format!("unreachable for {timeout:?}: {}", self.excuse())));
+            let has_said_all = self.downlinks.values().all(|downlink| downlink.flow.ended);
+            self.has_left = self.phase == Phase::Done && has_said_all;
+            has_news = true;
+            if !self.has_left {
+                run.abort(self.problem(format!("unreachable for {timeout:?}: {}", self.excuse())));
+            }
         }
         has_news
     }
@@ -107,6 +115,10 @@ impl Peer {
         tracing::debug!(worker = self.worker, ?event);
         match event {
             Event::Up { .. } => {
+                if std::mem::take(&mut self.has_left) {
+                    // It has been restarted, and gets its full time again.
+                    self.out_of_touch_since = None;
+                }
                 self.contact.on_up();
                 self.repeat_everything();
             }
@@ -157,9 +169,8 @@ impl Peer {
         }
     }
 
-    /// A peer that is done needs nothing more than our last word, which closing waits for.
     pub(super) fn deadline(&self, timeout: Duration) -> Option<Instant> {
-        let since = self.out_of_touch_since.filter(|_| self.phase == Phase::Running);
+        let since = self.out_of_touch_since.filter(|_| !self.has_left);
         since.map(|since| since + timeout)
     }
 
@@ -280,6 +291,9 @@ impl Peer {
 
     /// Sends what credit and room allow, and says whether anything moved.
     pub(super) fn send(&mut self, local: &Local, outbox: &Outbox, run: &RunState) -> bool {
+        if self.has_left {
+            return self.discard_signals();
+        }
         if self.greetings_due {
             let call = |call| Message::Call { call, terms: local.terms };
             self.greetings_due = !self.contact.greet(call, |message| self.wire.tell(message));
@@ -324,6 +338,17 @@ impl Peer {
         self.wire.flush() | moved
     }
 
+    /// Late signals to its spouts must not hold our bolts back.
+    #[cold]
+    fn discard_signals(&mut self) -> bool {
+        let mut moved = false;
+        for inlet in self.uplinks.values_mut().flat_map(|uplink| &mut uplink.inlets) {
+            moved |= inlet.drain(|_, _| Taken::Whole);
+            inlet.wake_producer();
+        }
+        moved
+    }
+
     fn send_credits(&mut self, window: u64, outbox: &Outbox) {
         let Some(incarnation) = self.contact.life() else { return };
         self.credits_due = false;
@@ -351,12 +376,13 @@ impl Peer {
     }
 
     pub(super) fn has_sent_everything(&self) -> bool {
-        self.uplinks.values().all(|uplink| uplink.flow.is_complete())
+        self.has_left || self.uplinks.values().all(|uplink| uplink.flow.is_complete())
     }
 
     /// Whether both sides have said that they are done.
     pub(super) fn has_passed_barrier(&self) -> bool {
-        self.phase == Phase::Done && self.told.is_some_and(|(phase, _)| phase == Phase::Done)
+        let is_told = self.told.is_some_and(|(phase, _)| phase == Phase::Done);
+        self.has_left || self.phase == Phase::Done && is_told
     }
 
     /// Gives the peer up to `timeout` to take our last word.

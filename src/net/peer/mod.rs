@@ -1,5 +1,7 @@
 //! One other worker: the flows to it and from it, and what is known of its life.
 
+mod sending;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +11,7 @@ use super::credit::{Inflow, Outflow};
 use super::message::{Message, Phase, Sender};
 use super::terms::Terms;
 use super::wire::Wire;
-use crate::flow::{Inlet, Kind, LinkId, Outbox, Taken};
+use crate::flow::{Inlet, LinkId, Outbox};
 use crate::runtime::{Mode, RunState};
 use crate::transport::{Event, IConnection, PeerId, Reason};
 use crate::{Control, Problem, TaskId};
@@ -289,92 +291,6 @@ impl Peer {
         self.downlinks.values_mut().for_each(|downlink| downlink.flow.on_restart());
     }
 
-    /// Sends what credit and room allow, and says whether anything moved.
-    pub(super) fn send(&mut self, local: &Local, outbox: &Outbox, run: &RunState) -> bool {
-        if self.has_left {
-            return self.discard_signals();
-        }
-        if self.greetings_due {
-            let call = |call| Message::Call { call, terms: local.terms };
-            self.greetings_due = !self.contact.greet(call, |message| self.wire.tell(message));
-        }
-        if self.greetings_due || !self.contact.is_introduced() {
-            return self.wire.flush();
-        }
-        self.view_due = self.view_due && !self.wire.tell(Message::View(&local.view));
-        let (wire, peer_is_done) = (&mut self.wire, self.phase != Phase::Running);
-        let (mut moved, mut announced) = (false, true);
-        for (&task, Uplink { inlets, flow }) in &mut self.uplinks {
-            for inlet in inlets.iter_mut() {
-                moved |= inlet.drain(|frame, _| {
-                    // Its spouts ended with nothing pending, so late signals are all that is left.
-                    if peer_is_done && frame.run.kind() != Some(Kind::Tuples) {
-                        return Taken::Whole;
-                    }
-                    let position = flow.admit(frame, local.window);
-                    if !position
-                        .is_some_and(|position| wire.send(task, Message::Data { position, frame }))
-                    {
-                        return Taken::Part;
-                    }
-                    flow.on_sent(frame);
-                    Taken::Whole
-                });
-                inlet.wake_producer();
-            }
-            // Rings take turns to go first, so that each gets its share of scarce credit.
-            inlets.rotate_left(usize::from(moved));
-            if inlets.iter().all(Inlet::has_ended) {
-                flow.end();
-            }
-            announced &= flow.announce(|progress| wire.send(task, Message::Progress(progress)));
-        }
-        if self.credits_due && local.phase == Phase::Running && !peer_is_done {
-            self.send_credits(local.window, outbox);
-        }
-        if announced {
-            self.send_status(local, run);
-        }
-        self.wire.flush() | moved
-    }
-
-    /// Late signals to its spouts must not hold our bolts back.
-    #[cold]
-    fn discard_signals(&mut self) -> bool {
-        let mut moved = false;
-        for inlet in self.uplinks.values_mut().flat_map(|uplink| &mut uplink.inlets) {
-            moved |= inlet.drain(|_, _| Taken::Whole);
-            inlet.wake_producer();
-        }
-        moved
-    }
-
-    fn send_credits(&mut self, window: u64, outbox: &Outbox) {
-        let Some(incarnation) = self.contact.life() else { return };
-        self.credits_due = false;
-        for (&task, Downlink { link, flow }) in &mut self.downlinks {
-            let Some(position) = flow.credit_due(window) else { continue };
-            if outbox.spilled(*link) == 0
-                && self.wire.send(task, Message::Credit { position, incarnation })
-            {
-                flow.on_credit_sent();
-            } else {
-                self.credits_due = true;
-            }
-        }
-    }
-
-    fn send_status(&mut self, local: &Local, run: &RunState) {
-        let &Local { phase, asks_to_drain, .. } = local;
-        if self.told != Some((phase, asks_to_drain)) {
-            let problem =
-                run.first_problem().map(|problem| problem.to_string()).unwrap_or_default();
-            if self.wire.tell(Message::Status { asks_to_drain, phase, problem: &problem }) {
-                self.told = Some((phase, asks_to_drain));
-            }
-        }
-    }
-
     pub(super) fn has_sent_everything(&self) -> bool {
         self.has_left || self.uplinks.values().all(|uplink| uplink.flow.is_complete())
     }
@@ -383,18 +299,5 @@ impl Peer {
     pub(super) fn has_passed_barrier(&self) -> bool {
         let is_told = self.told.is_some_and(|(phase, _)| phase == Phase::Done);
         self.has_left || self.phase == Phase::Done && is_told
-    }
-
-    /// Gives the peer up to `timeout` to take our last word.
-    pub(super) fn close(mut self, local: &Local, timeout: Duration, run: &RunState) {
-        // The run goes on without a worker that has been replaced, and must not hear that it ended.
-        if !run.final_report().problems.iter().any(|it| matches!(it, Problem::Replaced { .. })) {
-            // A peer whose terms differ learns which from the call.
-            let call = |call| Message::Call { call, terms: local.terms };
-            self.contact.greet(call, |message| self.wire.tell(message));
-            self.send_status(local, run);
-        }
-        self.wire.close(if self.phase == Phase::Aborted { Duration::ZERO } else { timeout });
-        run.record_peer(self.worker, self.wire.stats());
     }
 }

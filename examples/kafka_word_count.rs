@@ -19,6 +19,8 @@ use microburst::store::{FileStore, Store};
 use microburst::trident::{self, MapState, Opaque, StoreMap, TridentBuilder};
 use microburst::{BuildError, Output, Report, Running, Topology};
 use signal_hook::consts::{SIGINT, SIGTERM};
+use tracing::Level;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 use common::{Count, Word, WordCount};
 
@@ -143,7 +145,9 @@ fn count_exactly_once(config: &SpoutConfig, args: &Args) -> Result<(), Box<dyn E
 }
 
 fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time().init();
+    // What the engine logs as an error comes back in the run's result, which is printed below.
+    let log = io::stderr.with_min_level(Level::WARN);
+    tracing_subscriber::fmt().with_writer(log).with_target(false).without_time().init();
     let args = Args::parse();
     let config = args.spout();
     if let Err(error) = config.validate() {

@@ -3,7 +3,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::warnings::Warnings;
-use crate::lock;
+use crate::metrics::Gauge;
+use crate::{TaskContext, lock};
 
 /// A live view of a spout's partitions. Clones share it, so the tasks of one spout can share one.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +13,8 @@ pub struct KafkaMetrics(Arc<State>);
 #[derive(Debug, Default)]
 struct State {
     partitions: Mutex<BTreeMap<i32, PartitionMetrics>>,
+    /// Each follows its partition's lag.
+    gauges: Mutex<BTreeMap<i32, Gauge>>,
     warnings: Warnings,
 }
 
@@ -107,12 +110,26 @@ impl KafkaMetrics {
     }
 
     pub(super) fn update(&self, partition: i32, change: impl FnOnce(&mut PartitionMetrics)) {
-        change(lock(&self.0.partitions).entry(partition).or_default());
+        let mut partitions = lock(&self.0.partitions);
+        let metrics = partitions.entry(partition).or_default();
+        change(metrics);
+        if let Some(gauge) = lock(&self.0.gauges).get(&partition) {
+            gauge.set(metrics.lag() as f64);
+        }
+    }
+
+    /// Shows the partition's lag among the meters of the task that reads it.
+    pub(super) fn show_lag(&self, task: &TaskContext, topic: &str, partition: i32) {
+        lock(&self.0.gauges).insert(partition, lag_gauge(task, topic, partition));
     }
 
     pub(super) fn warn(&self, trouble: impl ToString) {
         self.0.warnings.warn(trouble);
     }
+}
+
+pub(super) fn lag_gauge(task: &TaskContext, topic: &str, partition: i32) -> Gauge {
+    task.gauge("kafka_lag", &[("topic", topic), ("partition", &partition.to_string())])
 }
 
 impl PartitionMetrics {

@@ -169,15 +169,13 @@ impl<S: Scheme> Spout for KafkaSpout<S> {
     }
 
     fn fail(&mut self, attempt: Attempt, reason: FailReason) {
-        let why = match reason {
+        let Some(now) = self.reader.as_ref().map(|reader| reader.task().now()) else { return };
+        match reason {
             // It stays unsettled, so the next run reads it again.
-            FailReason::Stopped => return,
-            FailReason::TimedOut => "it timed out",
-            FailReason::Disconnected => "a worker was lost",
-            FailReason::Failed => "a bolt failed it",
-        };
-        if let Some(reader) = &self.reader {
-            self.ledger.fail(attempt, why, reader.task().now());
+            FailReason::Stopped => {}
+            FailReason::Disconnected => self.ledger.replay(attempt, now),
+            FailReason::TimedOut => self.ledger.fail(attempt, "it timed out", now),
+            FailReason::Failed => self.ledger.fail(attempt, "a bolt failed it", now),
         }
     }
 

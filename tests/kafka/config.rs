@@ -1,8 +1,14 @@
+use std::net::TcpListener;
 use std::time::Duration;
 
+use microburst::Cluster;
 use microburst::kafka::{
-    Hosts, KafkaConfig, Progress, SkipTo, SpoutConfig, StartOffset, ValuesScheme,
+    Hosts, KafkaConfig, MetadataScheme, Progress, SkipTo, SpoutConfig, StartOffset, StaticHosts,
+    ValuesScheme,
 };
+use microburst::store::LocalStores;
+
+use crate::run::{Run, engine};
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -79,4 +85,17 @@ fn a_wrong_setting_is_named() {
         let error = SpoutConfig::from_toml(&toml).expect_err(&toml).to_string();
         assert!(error.contains(complaint) && !error.contains("secret"), "{error}");
     }
+}
+
+#[test]
+fn a_worker_that_may_move_refuses_to_keep_progress_in_a_file() {
+    let state = tempfile::tempdir().unwrap();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts = StaticHosts::new([silent.local_addr().unwrap().to_string()]);
+    let mut config = SpoutConfig::new(hosts, "lines", "id");
+    config.progress = Progress::File(state.path().into());
+    let cluster = Cluster::new(0, ["127.0.0.1:0"]).local_stores(LocalStores::Refuse);
+    let error =
+        Run::custom(&config, 1, MetadataScheme, engine().cluster(cluster)).wait().unwrap_err();
+    assert!(error.contains(state.path().to_str().unwrap()), "{error}");
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use microburst::kafka::{KafkaSpout, Message, MetadataScheme, Record, Scheme};
+use microburst::metrics::Reading;
 use microburst::prelude::*;
 use rdkafka::producer::{BaseProducer, Producer};
 
@@ -122,6 +123,25 @@ fn progress_is_saved_while_max_pending_throttles_the_spout() {
     let partition = &run.metrics.partitions()[&0];
     assert_eq!((partition.completed_offset, partition.lag()), (5, 95));
     assert!(comes_true(|| run.metrics.partitions()[&0].emitted_offset == Some(6)));
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn each_partitions_lag_is_a_gauge_of_the_task_that_reads_it() {
+    let topic = Topic::filled(2, 10);
+    let run = Run::start(&topic.spout(), 2);
+    let (first, _held): (Vec<_>, Vec<_>) =
+        run.take(20).into_iter().partition(|it| it.partition == 0 && it.offset < 4);
+    first.into_iter().for_each(|delivery| _ = delivery.ack());
+    let shows = |task: usize, lag: f64| {
+        let meters = run.running.metrics().tasks.remove(task).meters;
+        let labels = [("partition", task.to_string()), ("topic", topic.name.clone())];
+        let labels = labels.map(|(name, value)| (name.to_owned(), value));
+        matches!(&meters[..], [it] if it.name == "kafka_lag" && it.labels == labels && it.reading == Reading::Gauge(lag))
+    };
+    assert!(comes_true(|| shows(0, 6.0) && shows(1, 10.0)), "{:#?}", run.running.metrics());
+    topic.write(None, Some(b"more"));
+    assert!(comes_true(|| shows(0, 7.0)), "{:#?}", run.running.metrics());
 }
 
 #[test]

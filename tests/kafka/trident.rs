@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use microburst::kafka::{KafkaTopic, StartOffset, StringScheme};
+use microburst::metrics::{Metrics, Reading};
 use microburst::prelude::*;
 use microburst::store::MemoryStore;
 use microburst::trident::{
@@ -199,4 +200,22 @@ fn the_example_counts_exactly_through_thirty_kills() {
         command
     });
     assert_eq!(counts, recount(&all));
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn the_lag_is_what_the_latest_batch_left_unread() {
+    let ([job, _], topic) = (Job::both(), Topic::filled(1, 100));
+    let lags = |metrics: &Metrics| {
+        let meters = metrics.tasks.iter().flat_map(|task| &task.meters);
+        meters.filter(|it| it.name == "kafka_lag").map(|it| it.reading).collect::<Vec<_>>()
+    };
+    let stuck = job.topology(source(&topic), |_| Err(Failure::fatal("stuck")));
+    let error = stuck.run(Config::default().pin(false)).unwrap_err();
+    // From one to four batches of 20 have begun.
+    let lag = lags(&error.report().unwrap().metrics);
+    assert!([80.0, 60.0, 40.0, 20.0].iter().any(|&it| lag == [Reading::Gauge(it)]), "{lag:?}");
+    let whole = job.topology(source(&topic).until_caught_up(), |_| Ok(()));
+    let report = whole.run(Config::default().pin(false)).unwrap();
+    assert_eq!(lags(&report.metrics), [Reading::Gauge(0.0)]);
 }

@@ -83,6 +83,6 @@ fn bad_input_is_named() {
     {
         topic.name = name.to_owned();
         let (status, counts, log) = catch_up(&topic, state.path(), &[]);
-        assert!(status == expected && counts.is_empty() && log.contains(complaint), "{log}");
+        assert_eq!((status, &*counts, log.matches(complaint).count()), (expected, "", 1), "{log}");
     }
 }

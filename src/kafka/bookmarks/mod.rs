@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::cluster::Cluster;
 use super::start::Stored;
 use super::{KafkaError, Progress};
+use crate::TaskContext;
 use crate::store::{FileStore, MemoryStore, Store};
 
 /// For each partition, the next offset to read.
@@ -35,6 +36,7 @@ pub(super) fn open(
     progress: &Progress,
     identity: Identity,
     cluster: Arc<Cluster>,
+    task: &TaskContext,
 ) -> Result<Arc<dyn Bookmarks>, KafkaError> {
     let store: Arc<dyn Store> = match progress {
         Progress::ConsumerGroup => return Ok(Arc::new(group::InGroup::new(identity, cluster))),
@@ -43,6 +45,10 @@ pub(super) fn open(
         Progress::Memory => Arc::new(MemoryStore::new()),
         Progress::Store(store) => store.clone(),
     };
+    // Whoever chose memory means to start afresh anywhere.
+    if !matches!(progress, Progress::Memory) {
+        task.check_store(&*store)?;
+    }
     Ok(Arc::new(store::InStore::new(store, identity, cluster)))
 }
 

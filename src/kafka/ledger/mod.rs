@@ -182,6 +182,12 @@ impl Ledger {
         self.fail_within(self.retry.limit.or(Some(0)), attempt, why, now);
     }
 
+    /// Schedules a retry that costs the record nothing, for a failure that was not its doing.
+    pub(super) fn replay(&mut self, attempt: Attempt, now: Instant) {
+        self.counts(&attempt).failures += 1;
+        self.schedule(attempt, now);
+    }
+
     fn fail_within(
         &mut self,
         limit: Option<u32>,
@@ -199,6 +205,10 @@ impl Ledger {
             } else {
                 now + self.retry.delay_after(attempt.failures)
             };
+        self.schedule(attempt, due);
+    }
+
+    fn schedule(&mut self, attempt: Attempt, due: Instant) {
         let offset = self.slots[attempt.slot as usize].batch.offset(attempt.index as usize);
         self.retries.insert((due, offset, attempt.slot), attempt);
     }

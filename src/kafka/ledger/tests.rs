@@ -39,6 +39,19 @@ fn successive_failures_wait_10_20_and_40_ms() {
 }
 
 #[test]
+fn a_replay_is_due_at_once_and_uses_up_no_retry() {
+    let mut ledger = ledger_of([7], Some(1));
+    let (mut attempt, now) = (ledger.next_fresh().unwrap(), Instant::now());
+    for _ in 0..3 {
+        ledger.replay(attempt, now);
+        attempt = ledger.next_retry(now).unwrap();
+    }
+    ledger.fail(attempt, "", now);
+    assert!(ledger.next_retry(now + 10 * MS).unwrap().given_up().is_none());
+    assert_eq!(progress(&mut ledger), 7);
+}
+
+#[test]
 fn the_earliest_due_is_retried_first() {
     let mut ledger = ledger_of([101, 102], None);
     let (first, second) = (ledger.next_fresh().unwrap(), ledger.next_fresh().unwrap());

@@ -140,14 +140,17 @@ impl Shared {
         let topology_name = self.task.topology_name().to_owned();
         let deployment = self.config.deployment.clone().unwrap_or_else(|| topology_name.clone());
         let identity = Identity { spout_id: self.config.id.clone(), topology_name, deployment };
-        let outcome = bookmarks::open(&self.config.progress, identity, self.cluster.clone())
-            .and_then(|bookmarks| {
-                let (orders, inbox) = mpsc::channel();
-                let for_scout = Arc::downgrade(&bookmarks);
-                self.spawn("kafka-fetcher", move |shared| fetcher::run(shared, &inbox, events))?;
-                self.spawn("kafka-scout", move |shared| scout::run(shared, for_scout, orders))?;
-                saver::run(self, &*bookmarks)
-            });
+        let outcome =
+            bookmarks::open(&self.config.progress, identity, self.cluster.clone(), &self.task)
+                .and_then(|bookmarks| {
+                    let (orders, inbox) = mpsc::channel();
+                    let for_scout = Arc::downgrade(&bookmarks);
+                    self.spawn("kafka-fetcher", move |shared| {
+                        fetcher::run(shared, &inbox, events)
+                    })?;
+                    self.spawn("kafka-scout", move |shared| scout::run(shared, for_scout, orders))?;
+                    saver::run(self, &*bookmarks)
+                });
         // Reported before the desk is left, so that `close` finds it.
         outcome.unwrap_or_else(|error| self.fail(error));
         Ok(())

@@ -103,7 +103,7 @@ impl Scout<'_> {
 
     /// Claims the partitions that are not being read yet, and hands them to the fetcher.
     fn adopt(&mut self, logs: &BTreeMap<i32, Log>) -> Result<(), KafkaError> {
-        let Shared { config, metrics, budget, .. } = self.shared;
+        let Shared { config, metrics, budget, task, .. } = self.shared;
         let mut starts = Vec::new();
         let Some(bookmarks) = self.bookmarks.upgrade() else { return Ok(()) };
         for (&partition, log) in logs.iter().filter(|(id, _)| !self.reading.contains(id)) {
@@ -128,6 +128,7 @@ impl Scout<'_> {
 
         let mut cursors = Vec::new();
         for (partition, start) in starts {
+            metrics.show_lag(task, &config.kafka.topic, partition);
             metrics.update(partition, |it| it.completed_offset = start.offset);
             self.shared.announce(partition, start);
             self.reading.insert(partition);

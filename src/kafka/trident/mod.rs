@@ -7,6 +7,7 @@ use std::fmt;
 use std::time::Instant;
 
 use super::cluster::Cluster;
+use super::metrics::lag_gauge;
 use super::start::{Log, Reason, resume_offset};
 use super::{KafkaConfig, KafkaError, Record, Scheme};
 use crate::trident::{Batch, PartitionedSpout, Readiness, ReplayableSpout};
@@ -232,12 +233,11 @@ impl<S: Scheme + Clone + Send> PartitionedSpout for KafkaTopic<S> {
         }
         let (start, limit) = (start.unwrap_or(log.start), self.options.batch_records);
         let reader = Reader::at(partition, start, self.readers.remove(&partition));
-        self.emit(
-            reader,
-            log.offsets.end,
-            |records, bytes| records >= limit || bytes >= BATCH_BYTES,
-            out,
-        )
+        let is_full = |records, bytes| records >= limit || bytes >= BATCH_BYTES;
+        let range = self.emit(reader, log.offsets.end, is_full, out)?;
+        let lag = (log.offsets.end - range.end).max(0);
+        lag_gauge(out.context(), &self.cluster.config().topic, partition).set(lag as f64);
+        Ok(range)
     }
 }
 

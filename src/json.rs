@@ -38,7 +38,7 @@ fn to_value_at(json: Json, depth: usize) -> Result<Value, TooDeep> {
     })
 }
 
-/// Serializes values as Storm does, and refuses those that JSON has no form for.
+/// Serializes values, with bytes as Java's signed ones, and refuses those that JSON has no form for.
 pub(crate) struct AsJson<'a, T: ?Sized>(pub(crate) &'a T);
 
 impl Serialize for AsJson<'_, [ArchivedValue]> {

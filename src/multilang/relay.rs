@@ -105,7 +105,7 @@ impl Bolt<Values> for ToStorm {
         let emit = Emit {
             stream: out.source().map_or("", |source| source.stream),
             tuple: AsJson(&input[..]),
-            task: self.is_direct.then_some(task.0),
+            task: self.is_direct.then_some(task.into()),
             anchors: inputs.ancestors(&receipt),
             id: id.as_deref(),
             need_task_ids: false,

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use crate::TaskId;
 use crate::json::AsJson;
 use crate::tuple::ArchivedValue;
 
@@ -85,7 +86,7 @@ pub(super) struct Emit<'a> {
     pub(super) tuple: AsJson<'a, [ArchivedValue]>,
     /// The receiver of a direct emit.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) task: Option<u16>,
+    pub(super) task: Option<Receiver>,
     /// From a bolt: the ids of the parents.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) anchors: Vec<&'a str>,
@@ -93,6 +94,17 @@ pub(super) struct Emit<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) id: Option<&'a str>,
     pub(super) need_task_ids: bool,
+}
+
+#[derive(Serialize)]
+pub(super) struct Receiver(u64);
+
+impl From<TaskId> for Receiver {
+    /// Storm 2.8 parses a small number as an `Integer`, and dies casting that to `Long`. It uses only the
+    /// low 32 bits of a task id, so a higher bit makes the number a `Long` at no cost.
+    fn from(task: TaskId) -> Self {
+        Self(1 << 32 | u64::from(task.0))
+    }
 }
 
 /// Messages for Storm, gathered so that one write carries a whole turn's.

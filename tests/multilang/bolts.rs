@@ -125,7 +125,7 @@ fn an_emit_names_its_anchors_and_comes_before_the_ack() {
     );
     assert_eq!(exchange(&mut storm, [tuple("c", "bytes")])[0], emit([1, -1], &["c"]));
     let direct = &exchange(&mut storm, [tuple("d", "direct")])[0];
-    assert_eq!((&direct["stream"], &direct["task"]), (&json!("chosen"), &json!(9)));
+    assert_eq!((&direct["stream"], &direct["task"]), (&json!("chosen"), &json!((1_u64 << 32) + 9)));
     let (outcome, rest) = storm.close();
     assert!(outcome.is_ok() && rest.is_empty(), "{outcome:?} {rest:?}");
 }

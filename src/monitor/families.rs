@@ -2,8 +2,9 @@
 
 use super::page::{Labels, Page, Type, identifier};
 use crate::metrics::{Histogram, Meter, Reading};
+use crate::runtime::RunState;
 use crate::transport::Stats;
-use crate::{Control, Counts};
+use crate::{Control, Counts, TaskId};
 
 /// A name, its help, and how to read its value. Prometheus's convention tells the counters by their names.
 type Row<T> = (&'static str, &'static str, fn(&T) -> u64);
@@ -47,15 +48,9 @@ pub(super) fn describe(control: &Control) -> String {
 
     for task in &metrics.tasks {
         let labels = worker.clone().with("component", &task.component).with("task", task.task);
-        let component = graph.position_of(task.task);
-        let is_spout = graph.components[component].is_spout;
-        let order = graph.upstream_first.iter().take_while(|&&each| each != component).count();
-        let info = labels.clone().with("kind", if is_spout { "spout" } else { "bolt" });
-        let help = "The task's kind, and its component's place from upstream to downstream.";
-        page.add("task_info", Type::Gauge, help, &info.with("order", order), 1.0);
-
+        add_info(&mut page, labels.clone(), &control.run, task.task);
         add_rows(&mut page, "task", &TASK, &labels, &task.counts);
-        if is_spout {
+        if graph.component_of(task.task).is_spout {
             add_latency(&mut page, &labels, &task.complete_latency);
         }
         skipped += task.meters.iter().filter(|it| !add_meter(&mut page, &labels, it)).count();
@@ -74,6 +69,17 @@ pub(super) fn describe(control: &Control) -> String {
     let help = "Components' meters left out because their names clash once made valid.";
     page.add("worker_skipped_meters", Type::Gauge, help, &worker, skipped as f64);
     page.to_string()
+}
+
+fn add_info(page: &mut Page, labels: Labels, run: &RunState, task: TaskId) {
+    let (graph, component) = (&run.graph, run.graph.position_of(task));
+    let kind = if graph.components[component].is_spout { "spout" } else { "bolt" };
+    let order = graph.upstream_first.iter().take_while(|&&each| each != component).count();
+    let executor = run.placement.executors.iter().take_while(|it| !it.contains(&task)).count();
+    let labels = labels.with("kind", kind).with("order", order).with("executor", executor);
+    let help =
+        "The task's kind, its thread, and its component's place from upstream to downstream.";
+    page.add("task_info", Type::Gauge, help, &labels, 1.0);
 }
 
 fn add_rows<T>(page: &mut Page, prefix: &str, rows: &[Row<T>], labels: &Labels, subject: &T) {

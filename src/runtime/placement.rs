@@ -12,7 +12,7 @@ const CORES_FOR_NETWORK: usize = 4;
 pub(crate) struct Placement {
     workers: BTreeMap<TaskId, usize>,
     /// This worker's tasks, by executor and slot. The shared executors come first.
-    pub(super) executors: Vec<Vec<TaskId>>,
+    pub(crate) executors: Vec<Vec<TaskId>>,
     /// The executors after this many are dedicated threads.
     pub(super) shared: usize,
     /// The executor that drives the network, if there is one.

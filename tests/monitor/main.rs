@@ -8,10 +8,10 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use microburst::Topology;
 use microburst::monitor::Monitor;
 use microburst::prelude::*;
 use microburst::testkit::Simulation;
+use microburst::{Cluster, Topology};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -89,15 +89,31 @@ fn monitored() -> (Simulation, microburst::Feed<u64>, Monitor) {
     (simulation, feed, monitor)
 }
 
+/// The first of two workers, its monitor, and what starts the second.
+fn first_of_two() -> (impl Sized, Monitor, impl FnOnce() -> microburst::Running) {
+    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let addresses = listeners.each_ref().map(|it| it.local_addr().unwrap().to_string());
+    let [first, second] = listeners;
+    let start = move |worker: usize, reserved: TcpListener| {
+        let ((topology, feed), cluster) = (topology(), Cluster::new(worker, &addresses));
+        drop(reserved);
+        let config = Config::default().pin(false).place_on_workers(BOLT, [1]).cluster(cluster);
+        (topology.start(config).unwrap(), feed)
+    };
+    let (running, feed) = start(0, first);
+    feed.send(1).unwrap();
+    let monitor = Monitor::bind("0", running.control()).unwrap();
+    ((running, feed), monitor, move || start(1, second).0)
+}
+
 #[test]
 fn the_probes_follow_the_run() {
-    let (mut simulation, _feed, monitor) = monitored();
+    let (simulation, _feed, monitor) = monitored();
     assert!(monitor.address().ip().is_loopback());
     let probes = || [get(&monitor, "/healthz").0, get(&monitor, "/readyz").0];
     assert_eq!(probes(), [200, 200]);
     simulation.drain();
     assert_eq!(probes(), [200, 503]);
-    simulation.settle();
 
     let (topology, feed) = topology();
     let running = topology.start(Config::default().pin(false)).unwrap();
@@ -139,4 +155,17 @@ fn the_page_has_each_tasks_counts_and_meters() {
     let labels =
         r#"exported_9="d",exported___name__="c",exported_exported_task="b",exported_task="a""#;
     assert_eq!(samples(&page, &["microburst_level{", labels]), [-0.5]);
+}
+
+#[test]
+fn a_worker_is_ready_once_it_reaches_its_peer_and_counts_what_it_sends() {
+    let (_first, monitor, start_second) = first_of_two();
+    assert_eq!([get(&monitor, "/healthz").0, get(&monitor, "/readyz").0], [200, 503]);
+    let _second = start_second();
+    eventually("ready", || get(&monitor, "/readyz").0 == 200);
+    eventually("the peer's counters show", || {
+        let page = get(&monitor, "/metrics").1;
+        let of_peer = |name| samples(&page, &[name, r#"peer="1""#]).iter().sum::<f64>();
+        of_peer("microburst_peer_up{") == 1.0 && of_peer("microburst_peer_written_total{") > 0.0
+    });
 }

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{BOLT, SPOUT, curl, eventually, get, monitored};
+use crate::{BOLT, SPOUT, curl, eventually, first_of_two, get, monitored};
 
 /// Whether promtool, which also lints, has no complaint.
 fn check(page: &str) -> Result<(), String> {
@@ -25,6 +25,11 @@ fn promtool_accepts_the_page() {
     let page = get(&monitor, "/metrics").1;
     assert_eq!(check(&page), Ok(()));
     assert!(check(&page.replace("\\\"", "\"")).is_err(), "it would not notice a bare quote");
+
+    let (_first, monitor, start_second) = first_of_two();
+    let _second = start_second();
+    eventually("a peer shows", || get(&monitor, "/metrics").1.contains("microburst_peer_up{"));
+    assert_eq!(check(&get(&monitor, "/metrics").1), Ok(()));
 }
 
 struct Server(Child);

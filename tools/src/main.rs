@@ -1,4 +1,5 @@
-//! The `microburst` tool: it sends, records, inspects and replays the traffic between workers.
+//! The `microburst` tool: it sends, records, inspects and replays the traffic between workers, and
+//! shows what is slow.
 
 mod bench;
 mod capture;
@@ -17,6 +18,7 @@ mod replay;
 mod send;
 mod signal;
 mod stream;
+mod top;
 mod tuples;
 mod units;
 
@@ -27,7 +29,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use console::{OutputClosed, say};
 
-/// Record, inspect and replay the traffic between Microburst or Apache Storm workers.
+/// Record, inspect and replay the traffic between Microburst or Apache Storm workers, and watch a topology.
 #[derive(Parser)]
 #[command(name = "microburst", version, after_help = AFTER_HELP)]
 struct Cli {
@@ -40,6 +42,7 @@ Examples:
   microburst record 7001 --forward 6701 --out traffic.mcap
   microburst inspect traffic.mcap
   microburst replay traffic.mcap --to 6701 --speed 10
+  microburst top 9100
 
 An address is HOST:PORT, or a bare port on 127.0.0.1.
 Exit status: 0 done, 1 failed or incomplete, 2 wrong usage.";
@@ -51,6 +54,7 @@ enum Command {
     Record(record::Args),
     Replay(replay::Args),
     Inspect(inspect::Args),
+    Top(top::Args),
     Bench(bench::Args),
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(microburst completions bash)")]
@@ -67,6 +71,7 @@ fn main() -> ExitCode {
         Command::Record(args) => record::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Top(args) => top::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };

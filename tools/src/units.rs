@@ -31,6 +31,10 @@ pub(crate) fn per_second(rate: f64) -> String {
     scaled(rate, &["/s", "k/s", "M/s", "G/s"])
 }
 
+pub(crate) fn quantity(count: f64) -> String {
+    scaled(count, &["", "k", "M", "G", "T"]).replace(' ', "")
+}
+
 pub(crate) fn nanos(nanos: u64) -> String {
     match nanos / 1_000_000_000 {
         0..120 => scaled(nanos as f64, &["ns", "µs", "ms", "s"]),

@@ -11,5 +11,6 @@ mod record;
 mod replay;
 mod samples;
 mod support;
+mod top;
 mod tuples;
 mod workers;

@@ -1,6 +1,7 @@
 //! Runs both sides of a case in alternating pairs, and reports the medians.
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 /// One comparison. Each side does the work once, checks its result, and returns its figure.
 pub(crate) struct Case {
@@ -39,6 +40,48 @@ pub(crate) fn pin(nth: usize) {
     assert!(core_affinity::set_for_current(cores[nth % cores.len()]));
 }
 
+/// Runs the two on a core each.
+pub(crate) fn on_two_cores<T: Send>(
+    first: impl FnOnce() -> T + Send,
+    second: impl FnOnce() + Send,
+) -> T {
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            pin(1);
+            second();
+        });
+        let first = scope.spawn(|| {
+            pin(0);
+            first()
+        });
+        first.join().expect("the run is correct")
+    })
+}
+
+/// The time from the start of both until the receiver has everything.
+pub(crate) fn time_stream(receive: impl FnOnce() + Send, send: impl FnOnce() + Send) -> Duration {
+    let start = Instant::now();
+    let timed_receive = || {
+        receive();
+        start.elapsed()
+    };
+    on_two_cores(timed_receive, send)
+}
+
+/// The median time of `ping` in microseconds, while `echo` answers it.
+pub(crate) fn time_round_trips(
+    trips: u64,
+    mut ping: impl FnMut(u64) + Send,
+    mut echo: impl FnMut() + Send,
+) -> f64 {
+    let time = |number| {
+        let start = Instant::now();
+        ping(number);
+        start.elapsed().as_secs_f64() * 1e6
+    };
+    on_two_cores(|| median((0..trips).map(time)), || (0..trips).for_each(|_| echo()))
+}
+
 pub(crate) struct Outcome {
     pub(crate) ours: f64,
     pub(crate) peer: f64,
@@ -67,7 +110,18 @@ impl Case {
 }
 
 pub(crate) fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
+    let [median] = quantiles(figures, [0.5]);
+    median
+}
+
+pub(crate) fn quantiles<const N: usize>(
+    figures: impl IntoIterator<Item = f64>,
+    shares: [f64; N],
+) -> [f64; N] {
     let mut sorted: Vec<f64> = figures.into_iter().collect();
     sorted.sort_by(f64::total_cmp);
-    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
+    shares.map(|share| {
+        let rank = share * (sorted.len() - 1) as f64;
+        sorted[rank.floor() as usize].midpoint(sorted[rank.ceil() as usize])
+    })
 }

@@ -3,6 +3,10 @@
 #[cfg(feature = "engine")]
 mod engine;
 mod harness;
+#[cfg(feature = "ring")]
+mod hop;
+#[cfg(feature = "ring")]
+mod ring;
 #[cfg(feature = "tcp")]
 mod tcp;
 
@@ -14,6 +18,10 @@ use harness::{Case, Outcome, Size};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const GROUPS: &[&[Case]] = &[
+    #[cfg(feature = "ring")]
+    ring::CASES,
+    #[cfg(feature = "ring")]
+    hop::CASES,
     #[cfg(feature = "engine")]
     engine::CASES,
     #[cfg(feature = "engine")]
@@ -36,11 +44,27 @@ struct Args {
     /// Run each side once on a small input, only to check its result
     #[arg(long)]
     brief: bool,
+    /// In place of the cases, draw latency against offered load to this SVG file
+    #[cfg(feature = "ring")]
+    #[arg(long, value_name = "FILE")]
+    chart: Option<std::path::PathBuf>,
+    /// Be the second process of the cases that have two
+    #[cfg(feature = "engine")]
+    #[arg(long, hide = true)]
+    partner: bool,
 }
 
 fn main() {
     let args = Args::parse();
     let (pairs, size) = if args.brief { (1, Size::Brief) } else { (args.pairs.into(), Size::Full) };
+    #[cfg(feature = "engine")]
+    if args.partner {
+        return engine::partner::serve(size);
+    }
+    #[cfg(feature = "ring")]
+    if let Some(path) = &args.chart {
+        return hop::chart::draw(path, pairs, size).expect("the chart can be written");
+    }
     let cases = select(&args.cases);
     if !args.json {
         println!(

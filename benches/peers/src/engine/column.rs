@@ -1,6 +1,6 @@
 //! A batch of words for timely in the `columnar` crate's layout: all the bytes, and their bounds.
 
-use columnar::bytes::indexed;
+use columnar::bytes::stash::Stash;
 use columnar::common::IterOwn;
 use columnar::{Borrow, Clear, ContainerOf, Index, Len, Push};
 use timely::Accountable;
@@ -14,7 +14,8 @@ type Strings = ContainerOf<String>;
 
 #[derive(Clone, Default)]
 pub(super) struct Column {
-    words: Strings,
+    /// A batch from another process is read in timely's own buffer.
+    words: Stash<Strings, Bytes>,
     /// It has been read, and its memory is for the next push to reuse.
     is_spent: bool,
 }
@@ -38,12 +39,12 @@ impl DrainContainer for Column {
 impl SizableContainer for Column {
     #[inline]
     fn at_capacity(&self) -> bool {
-        self.words.len() >= WORDS_PER_BATCH
+        matches!(&self.words, Stash::Typed(words) if words.len() >= WORDS_PER_BATCH)
     }
 
     #[inline]
     fn ensure_capacity(&mut self, spare: &mut Option<Self>) {
-        if self.words.is_empty()
+        if matches!(&self.words, Stash::Typed(words) if words.is_empty())
             && let Some(spare) = spare.take()
         {
             self.words = spare.words;
@@ -55,27 +56,21 @@ impl SizableContainer for Column {
 impl PushInto<&[u8]> for Column {
     #[inline]
     fn push_into(&mut self, word: &[u8]) {
-        self.words.push(word);
+        let Stash::Typed(words) = &mut self.words else { unreachable!("only new batches grow") };
+        words.push(word);
     }
 }
 
-/// An exchange requires this, though workers in one process never call it.
 impl ContainerBytes for Column {
     fn from_bytes(bytes: Bytes) -> Self {
-        let sent = columnar::bytes::stash::Stash::<Strings, Bytes>::try_from_bytes(bytes);
-        let mut column = Self::default();
-        sent.expect("a whole batch")
-            .borrow()
-            .into_index_iter()
-            .for_each(|word| column.push_into(word));
-        column
+        Self { words: Stash::try_from_bytes(bytes).expect("a whole batch"), is_spent: false }
     }
 
     fn length_in_bytes(&self) -> usize {
-        8 * indexed::length_in_words(&self.words.borrow())
+        self.words.length_in_bytes()
     }
 
     fn into_bytes<W: std::io::Write>(&self, writer: &mut W) {
-        indexed::write(writer, &self.words.borrow()).expect("timely's buffer has room");
+        self.words.write_bytes(writer).expect("timely's buffer has room");
     }
 }

@@ -11,6 +11,7 @@ const WORDS_PER_LINE: u64 = 10;
 const LINES: u64 = 1_000_000;
 
 pub(crate) type Table = HashMap<Box<[u8]>, u64>;
+pub(crate) type PackedTable = HashMap<u128, u64>;
 
 /// Lines of words of 3 to 9 letters, drawn by Zipf's law with s = 1.
 pub(crate) struct Text {
@@ -24,6 +25,37 @@ pub(crate) fn count(table: &mut Table, word: &[u8]) {
     match table.get_mut(word) {
         Some(count) => *count += 1,
         None => _ = table.insert(word.into(), 1),
+    }
+}
+
+#[inline(never)]
+pub(crate) fn count_packed(table: &mut PackedTable, word: u128) {
+    *table.entry(word).or_default() += 1;
+}
+
+/// A word's letters, filled up with zeros.
+#[inline]
+pub(crate) fn pack(word: &str) -> u128 {
+    let mut bytes = [0; 16];
+    bytes[..word.len()].copy_from_slice(word.as_bytes());
+    u128::from_le_bytes(bytes)
+}
+
+/// A table of counts, in the form that is checked.
+pub(crate) trait Counts: Default + Send + 'static {
+    fn into_table(self) -> Table;
+}
+
+impl Counts for Table {
+    fn into_table(self) -> Table {
+        self
+    }
+}
+
+impl Counts for PackedTable {
+    fn into_table(self) -> Table {
+        let unpack = |word: u128| word.to_le_bytes().into_iter().filter(|&it| it != 0).collect();
+        self.into_iter().map(|(word, count)| (unpack(word), count)).collect()
     }
 }
 
@@ -71,9 +103,15 @@ impl Text {
     }
 
     /// Each word must be in exactly one table, with its full count.
-    pub(crate) fn check(&self, tables: impl IntoIterator<Item = Table>) {
-        let counted: Vec<_> = tables.into_iter().flatten().collect();
+    pub(crate) fn check(&self, tables: impl IntoIterator<Item: Counts>) {
+        let counted: Vec<_> = tables.into_iter().flat_map(Counts::into_table).collect();
         assert_eq!(counted.len(), self.expected.len());
         assert!(counted.into_iter().collect::<Table>() == self.expected, "the counts are wrong");
+    }
+
+    /// Each word of one process's table must have its full count. Gives the sum of those.
+    pub(crate) fn check_part(&self, table: &Table) -> u64 {
+        assert!(table.iter().all(|(word, count)| self.expected.get(word) == Some(count)));
+        table.values().sum()
     }
 }

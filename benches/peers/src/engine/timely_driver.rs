@@ -1,8 +1,8 @@
 //! Runs timely as its own examples do: a pinned worker per core, fed in rounds.
 
-use timely::ContainerBuilder;
 use timely::dataflow::{InputHandle, ProbeHandle};
 use timely::worker::Worker;
+use timely::{CommunicationConfig, ContainerBuilder};
 
 use super::THREADS;
 use crate::harness::pin;
@@ -14,7 +14,30 @@ const ROUNDS_AHEAD: usize = 4;
 pub(super) fn on_workers<R: Send + 'static>(
     work: impl Fn(&mut Worker) -> R + Send + Sync + 'static,
 ) -> Vec<R> {
-    let workers = timely::execute(timely::Config::process(THREADS), move |worker| {
+    execute(timely::Config::process(THREADS), work)
+}
+
+/// One worker of two processes. Its threads for sending and receiving may run on either core.
+pub(super) fn as_process<R: Send + 'static>(
+    process: usize,
+    addresses: Vec<String>,
+    work: impl Fn(&mut Worker) -> R + Send + Sync + 'static,
+) -> R {
+    let communication = CommunicationConfig::Cluster {
+        threads: 1,
+        process,
+        addresses,
+        report: false,
+        zerocopy: true,
+    };
+    execute(timely::Config { communication, worker: Default::default() }, work).remove(0)
+}
+
+fn execute<R: Send + 'static>(
+    config: timely::Config,
+    work: impl Fn(&mut Worker) -> R + Send + Sync + 'static,
+) -> Vec<R> {
+    let workers = timely::execute(config, move |worker| {
         pin(worker.index());
         work(worker)
     });

@@ -12,7 +12,7 @@ use microburst::trident::{
     TridentBuilder,
 };
 
-use super::text::Text;
+use super::text::{Table, Text};
 use super::{THREADS, words};
 use crate::harness::{Case, Size, median, millions_per_second};
 
@@ -101,7 +101,7 @@ fn count(
     let elapsed = began.elapsed();
 
     let counts = counts.entries().unwrap().into_iter();
-    text.check([counts.map(|(word, count)| (word.into_bytes().into(), count)).collect()]);
+    text.check([Table::from_iter(counts.map(|(word, count)| (word.into_bytes().into(), count)))]);
     millions_per_second(text.words(), elapsed)
 }
 

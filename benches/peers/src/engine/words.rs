@@ -1,29 +1,14 @@
-//! Word count in three stages on each side: sources of lines, a split, and a count by key.
+//! Our word count, in three stages: sources of lines, a split, and a count by key.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::mpsc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use microburst::prelude::*;
-use microburst::tuple::KeyHasher;
-use timely::container::{CapacityContainerBuilder, DrainContainer};
-use timely::dataflow::channels::pact::{Exchange, ExchangeCore, Pipeline};
-use timely::dataflow::operators::{Operator, Probe};
-use timely::dataflow::{InputHandle, ProbeHandle, Stream};
+use microburst::{Cluster, Stream, Tuple};
 
 use super::THREADS;
-use super::column::Column;
-use super::text::{Table, Text, count};
-use super::timely_driver::{feed, on_workers};
+use super::text::{Counts, PackedTable, Table, Text, count, count_packed, pack};
 use crate::harness::{Size, millions_per_second};
-
-const LINES_PER_ROUND: usize = 1024;
-
-#[microburst::tuple]
-struct Word {
-    text: String,
-}
 
 struct Lines(std::slice::Iter<'static, &'static str>);
 
@@ -43,132 +28,105 @@ impl Spout for Lines {
     fn fail(&mut self, _: Self::Id, _: FailReason) {}
 }
 
-struct Count(Table, mpsc::Sender<Table>);
+#[microburst::tuple]
+struct Word {
+    text: String,
+}
 
-impl Component for Count {
+fn split(line: Input<String>, out: &mut Emitter<Word>) -> Result<(), Failure> {
+    for text in line.split_ascii_whitespace() {
+        out.emit(WordRef { text })?;
+    }
+    Ok(())
+}
+
+fn split_and_pack(line: Input<String>, out: &mut Emitter<u128>) -> Result<(), Failure> {
+    for word in line.split_ascii_whitespace() {
+        out.emit(pack(word))?;
+    }
+    Ok(())
+}
+
+struct Count<C>(C, mpsc::Sender<C>);
+
+impl<C: Counts> Component for Count<C> {
     type Output = ();
 
     fn finish(&mut self, _: &mut Emitter<()>) -> Result<(), Failure> {
-        Ok(self.1.send(std::mem::take(&mut self.0))?)
+        self.1.send(std::mem::take(&mut self.0)).map_err(|_| Failure::new("nobody takes the table"))
     }
 }
 
-impl BasicBolt<Word> for Count {
+impl BasicBolt<Word> for Count<Table> {
     fn execute(&mut self, word: Input<Word>, _: &mut Emitter<()>) -> Result<(), Failure> {
         count(&mut self.0, word.text.as_bytes());
         Ok(())
     }
 }
 
-/// With `tasks` splitting and as many counting.
-pub(super) fn ours(size: Size, tasks: usize, acks: bool) -> f64 {
-    let (text, (results, tables)) = (Text::of(size), mpsc::channel());
-    let split = |line: Input<String>, out: &mut Emitter<Word>| {
-        for text in line.split_ascii_whitespace() {
-            out.emit(WordRef { text })?;
-        }
+impl BasicBolt<u128> for Count<PackedTable> {
+    fn execute(&mut self, word: Input<u128>, _: &mut Emitter<()>) -> Result<(), Failure> {
+        count_packed(&mut self.0, word.to_native());
         Ok(())
-    };
-    let began = Instant::now();
-    let mut topology = TopologyBuilder::new("words");
+    }
+}
+
+/// With `tasks` splitting and as many counting.
+fn declare<W: Tuple, C: Counts>(
+    text: &'static Text,
+    tasks: usize,
+    split: impl Fn(Input<String>, &mut Emitter<W>) -> Result<(), Failure> + Clone + Send + 'static,
+) -> (microburst::Topology, mpsc::Receiver<C>)
+where
+    Count<C>: BasicBolt<W>,
+{
+    let (mut topology, (results, tables)) = (TopologyBuilder::new("words"), mpsc::channel());
     let read = |task: &TaskContext| Lines(text.share(task.task_index(), THREADS).iter());
     let lines = topology.spout("lines", THREADS, read).output();
     let split = topology.bolt_fn("split", tasks, split);
     // As in timely, a line is split where it was read, unless there are more tasks to spread it over.
-    let split = if tasks == THREADS {
-        split.identity_grouping(&lines)
-    } else {
-        split.shuffle_grouping(&lines)
+    let words: Stream<W> = match tasks {
+        THREADS => split.identity_grouping(&lines).output(),
+        _ => split.shuffle_grouping(&lines).output(),
     };
-    let words = split.output();
-    let count = move |_: &TaskContext| Count(Table::default(), results.clone());
-    topology.bolt("count", tasks, count).fields_grouping(&words, Word::TEXT);
-    let report = topology.build().unwrap().run(Config::default().executors(THREADS).acks(acks));
-    let elapsed = began.elapsed();
-
-    assert_eq!(report.unwrap().metrics.of("lines").acked, text.lines.len() as u64);
-    text.check(tables);
-    millions_per_second(text.words(), elapsed)
+    let count = move |_: &TaskContext| Count(C::default(), results.clone());
+    topology.bolt("count", tasks, count).fields_grouping(&words, WholeTuple);
+    (topology.build().unwrap(), tables)
 }
 
-/// Both sides route by the same hash.
-#[inline]
-fn route(word: &[u8]) -> u64 {
-    let mut hasher = KeyHasher::default();
-    hasher.write_bytes(word);
-    hasher.finish()
-}
-
-type LineStream<'s> = Stream<'s, usize, Vec<&'static str>>;
-type Done<'s> = Stream<'s, usize, Vec<()>>;
-
-/// timely's lines enter by reference, and never leave their worker.
-fn timely_words(size: Size, dataflow: fn(LineStream, Rc<RefCell<Table>>) -> Done) -> f64 {
+fn in_threads<C: Counts>(
+    size: Size,
+    acks: bool,
+    declare: impl FnOnce(&'static Text) -> (microburst::Topology, mpsc::Receiver<C>),
+) -> f64 {
     let text = Text::of(size);
     let began = Instant::now();
-    let tables = on_workers(move |worker| {
-        let mut input = InputHandle::<_, CapacityContainerBuilder<Vec<&'static str>>>::new();
-        let (probe, table) = (ProbeHandle::new(), Rc::default());
-        worker.dataflow(|scope| {
-            _ = dataflow(input.to_stream(scope), Rc::clone(&table)).probe_with(&probe)
-        });
-        let rounds = text.share(worker.index(), THREADS).chunks(LINES_PER_ROUND);
-        feed(worker, input, &probe, rounds, |input, lines| {
-            lines.iter().for_each(|&line| input.send(line))
-        });
-        table.take()
-    });
+    let (topology, tables) = declare(text);
+    let report = topology.run(Config::default().executors(THREADS).acks(acks)).unwrap();
     let elapsed = began.elapsed();
+    assert_eq!(report.metrics.of("lines").acked, text.lines.len() as u64);
     text.check(tables);
     millions_per_second(text.words(), elapsed)
 }
 
-pub(super) fn timely_columnar(size: Size) -> f64 {
-    type Builder = CapacityContainerBuilder<Column>;
-    timely_words(size, |lines, table| {
-        let words = lines.unary::<Builder, _, _, _>(Pipeline, "split", |_, _| {
-            |input, output| {
-                input.for_each(|time, lines| {
-                    let mut session = output.session_with_builder(&time);
-                    for line in lines.iter() {
-                        line.split_ascii_whitespace()
-                            .for_each(|word| session.give(word.as_bytes()));
-                    }
-                });
-            }
-        });
-        let by_word = ExchangeCore::<Builder, _>::new_core(|word: &&[u8]| route(word));
-        words.unary::<CapacityContainerBuilder<_>, _, _, _>(by_word, "count", |_, _| {
-            move |input, _| {
-                let table = &mut *table.borrow_mut();
-                input.for_each(|_, words| words.drain().for_each(|word| count(table, word)));
-            }
-        })
-    })
+pub(super) fn ours(size: Size, tasks: usize, acks: bool) -> f64 {
+    in_threads::<Table>(size, acks, |text| declare(text, tasks, split))
 }
 
-pub(super) fn timely_strings(size: Size) -> f64 {
-    type Builder = CapacityContainerBuilder<Vec<String>>;
-    timely_words(size, |lines, table| {
-        let words = lines.unary::<Builder, _, _, _>(Pipeline, "split", |_, _| {
-            |input, output| {
-                input.for_each(|time, lines| {
-                    let mut session = output.session_with_builder(&time);
-                    for line in lines.iter() {
-                        line.split_ascii_whitespace()
-                            .for_each(|word| session.give(word.to_owned()));
-                    }
-                });
-            }
-        });
-        let by_word = Exchange::new(|word: &String| route(word.as_bytes()));
-        words.unary::<CapacityContainerBuilder<_>, _, _, _>(by_word, "count", |_, _| {
-            move |input, _| {
-                let table = &mut *table.borrow_mut();
-                input.for_each(|_, words| {
-                    words.drain(..).for_each(|word| count(table, word.as_bytes()))
-                });
-            }
-        })
-    })
+pub(super) fn packed(size: Size) -> f64 {
+    in_threads::<PackedTable>(size, false, |text| declare(text, THREADS, split_and_pack))
+}
+
+/// One worker of two. Its time runs from when it is connected.
+pub(super) fn as_process(text: &'static Text, cluster: Cluster, acks: bool) -> (Table, Duration) {
+    let (topology, tables) = declare(text, THREADS, split);
+    let config = Config::default().acks(acks).cluster(cluster).start_inactive();
+    let running = topology.start(config).unwrap();
+    while !running.is_ready() {
+        assert!(!running.wait_until_ended(Duration::from_micros(100)), "{:?}", running.wait());
+    }
+    let began = Instant::now();
+    running.activate();
+    running.wait().unwrap();
+    (tables.recv().unwrap(), began.elapsed())
 }

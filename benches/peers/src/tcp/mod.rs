@@ -8,10 +8,9 @@ mod tokio;
 mod zeromq;
 
 use std::net::{TcpListener, TcpStream};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::harness::{Case, Size, median, millions_per_second, pin};
+use crate::harness::{Case, Size, millions_per_second};
 
 pub(crate) const CASES: &[Case] = &[
     Case {
@@ -38,14 +37,14 @@ pub(crate) const CASES: &[Case] = &[
     Case {
         name: "tcp-rtt",
         peer_name: "mio busy-poll",
-        unit: "us",
+        unit: "µs",
         ours: |size| ours::spinning_round_trip(size.of(20_000)),
         peer: |size| bare::spinning_round_trip(size.of(20_000)),
     },
     Case {
         name: "tcp-rtt-zmq",
         peer_name: "ZeroMQ PAIR",
-        unit: "us",
+        unit: "µs",
         ours: |size| ours::round_trip(size.of(4_000)),
         peer: |size| zeromq::round_trip(size.of(4_000)),
     },
@@ -79,45 +78,6 @@ fn check(payload: &[u8], number: u64) {
 /// Each byte is the index of the large message that it is in.
 fn large_messages() -> Vec<u8> {
     (0..BUFFER).map(|offset| (offset / LARGE) as u8).collect()
-}
-
-/// Runs the two on a core each.
-fn on_two_cores<T: Send>(first: impl FnOnce() -> T + Send, second: impl FnOnce() + Send) -> T {
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            pin(1);
-            second();
-        });
-        let first = scope.spawn(|| {
-            pin(0);
-            first()
-        });
-        first.join().expect("the run is correct")
-    })
-}
-
-/// The time from the start of both until the receiver has everything.
-fn time_stream(receive: impl FnOnce() + Send, send: impl FnOnce() + Send) -> Duration {
-    let start = Instant::now();
-    let timed_receive = || {
-        receive();
-        start.elapsed()
-    };
-    on_two_cores(timed_receive, send)
-}
-
-/// The median time of `ping` in microseconds, while `echo` answers it.
-fn time_round_trips(
-    trips: u64,
-    mut ping: impl FnMut(u64) + Send,
-    mut echo: impl FnMut() + Send,
-) -> f64 {
-    let time = |number| {
-        let start = Instant::now();
-        ping(number);
-        start.elapsed().as_secs_f64() * 1e6
-    };
-    on_two_cores(|| median((0..trips).map(time)), || (0..trips).for_each(|_| echo()))
 }
 
 fn socket_pair() -> [TcpStream; 2] {

@@ -6,7 +6,8 @@ use microburst_transport::{
     Batch, Bytes, Config, Driver, Handshake, IConnection, IContext, TcpContext,
 };
 
-use super::{BUFFER, LARGE, check, large_messages, numbered, time_round_trips, time_stream};
+use super::{BUFFER, LARGE, check, large_messages, numbered};
+use crate::harness::{time_round_trips, time_stream};
 
 /// One thread's context, with a connection in each direction.
 struct End {

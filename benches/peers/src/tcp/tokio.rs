@@ -8,7 +8,8 @@ use tokio::net::TcpStream;
 use tokio_util::bytes::{BufMut, BytesMut};
 use tokio_util::codec::{Encoder, FramedRead, FramedWrite, LengthDelimitedCodec};
 
-use super::{BUFFER, check, numbered, socket_pair, time_stream};
+use super::{BUFFER, check, numbered, socket_pair};
+use crate::harness::time_stream;
 
 /// Writes `LengthDelimitedCodec`'s frames from a slice, which spares it a `Bytes` per message.
 struct SliceEncoder;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use zmq::{Context, Socket, SocketType};
 
-use super::{SMALL, check, numbered, time_round_trips, time_stream};
+use super::{SMALL, check, numbered};
+use crate::harness::{time_round_trips, time_stream};
 
 /// As many small messages as our default buffer holds.
 const HIGH_WATER_MARK: i32 = 50_000;

@@ -50,9 +50,13 @@ impl Encoder<'_> {
     ) -> Result<(), EncodeError> {
         self.len = self.len.next_multiple_of(align_of::<V::Archived>());
         // rkyv's `resolve_aligned` does the same, but is not inlined.
-        let mut root = MaybeUninit::<V::Archived>::zeroed();
+        let mut root = MaybeUninit::<V::Archived>::uninit();
         // SAFETY: the pointer is aligned and its bytes are initialized, for as long as the place lives.
-        let place = unsafe { Place::new_unchecked(self.len, root.as_mut_ptr()) };
+        // They are zeroed where they lie, because a move would not keep the padding.
+        let place = unsafe {
+            root.as_mut_ptr().write_bytes(0, 1);
+            Place::new_unchecked(self.len, root.as_mut_ptr())
+        };
         value.resolve(resolver, place);
         self.write(place.as_slice())
     }

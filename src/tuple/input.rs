@@ -4,20 +4,15 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::num::NonZeroUsize;
 use std::ops::Deref;
 
 use rkyv::de::Unpool;
 use rkyv::rancor::BoxedError;
 use rkyv::ser::Writer;
 use rkyv::util::AlignedVec;
-use rkyv::validation::archive::ArchiveValidator;
 
-use super::{AsTuple, EncodeError, Encoder, Key, KeyHasher, Staging, Tuple};
+use super::{AsTuple, EncodeError, Encoder, Key, KeyHasher, MAX_DEPTH, Staging, Tuple, Validator};
 use crate::config::MAX_TUPLE_BYTES;
-
-/// How deep a tuple from outside the process may nest its lists, boxes and strings.
-pub const MAX_DEPTH: usize = 64;
 
 /// Bytes are not an archive of the expected type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,7 +56,7 @@ impl<'a, T: Tuple> Input<'a, T> {
             let (len, size) = (bytes.len(), size_of::<T::Archived>());
             return Err(InvalidTuple::new(format_args!("{len} bytes in place of {size}")));
         }
-        let mut validator = ArchiveValidator::with_max_depth(bytes, NonZeroUsize::new(MAX_DEPTH));
+        let mut validator = Validator::new(bytes);
         rkyv::api::access_with_context::<T::Archived, _, BoxedError>(bytes, &mut validator)
             .map_err(InvalidTuple::from_validator)?;
         Ok(Self { bytes, _type: PhantomData })

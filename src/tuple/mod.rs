@@ -11,11 +11,12 @@ mod schema_text;
 mod std_types;
 mod string;
 mod traits;
+mod validator;
 mod values;
 
 pub(crate) use encode::Staging;
 pub use encode::{EncodeError, Encoder};
-pub use input::{Input, InvalidTuple, MAX_DEPTH, Retained};
+pub use input::{Input, InvalidTuple, Retained};
 pub(crate) use key::fold;
 pub use key::{Field, Key, KeyFields, KeyHasher, WholeTuple};
 pub use schema::{Nesting, Primitive, Schema, Shape};
@@ -23,4 +24,5 @@ pub use schema_text::ParseSchemaError;
 pub use traits::{AsTuple, Tuple};
 #[doc(hidden)]
 pub use traits::{Borrowed, check_alignment};
+pub use validator::{MAX_DEPTH, Validator};
 pub use values::{ArchivedValue, ArchivedValues, Fields, Value, Values};

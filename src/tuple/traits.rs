@@ -6,10 +6,9 @@ use microburst_transport::ring::ALIGN;
 use rkyv::bytecheck::CheckBytes;
 use rkyv::de::Unpool;
 use rkyv::rancor::{BoxedError, Strategy};
-use rkyv::validation::archive::ArchiveValidator;
 use rkyv::{Archive, Deserialize, Place, Serialize};
 
-use super::{EncodeError, Encoder, Key, Nesting, Shape};
+use super::{EncodeError, Encoder, Key, Nesting, Shape, Validator};
 
 /// A type that streams can carry, whole or as a field of another.
 ///
@@ -30,7 +29,7 @@ pub unsafe trait Tuple:
     Key
     + Archive<
         Archived: Key
-                      + for<'a> CheckBytes<Strategy<ArchiveValidator<'a>, BoxedError>>
+                      + for<'a> CheckBytes<Strategy<Validator<'a>, BoxedError>>
                       + Deserialize<Self, Strategy<Unpool, BoxedError>>,
     > + for<'a> Serialize<Encoder<'a>>
     + Sized

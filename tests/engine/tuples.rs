@@ -259,3 +259,19 @@ fn foreign_bytes_are_validated_to_a_limited_depth() {
     assert!(refused > 200);
     assert!(Retained::<u64>::from_bytes(&[0; 16]).is_err());
 }
+
+#[test]
+fn an_opaque_part_that_a_copy_would_misalign_is_refused_wherever_it_lies() {
+    #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+    #[rkyv(attr(repr(align(64))))]
+    struct Wide(u8);
+
+    #[microburst::tuple]
+    struct Holder {
+        #[tuple(opaque = "wide")]
+        wide: Box<Wide>,
+    }
+
+    let refusal = Retained::<Holder>::new(Holder { wide: Box::new(Wide(1)) }).err().unwrap();
+    assert!(refusal.to_string().contains("alignment above 16"), "{refusal}");
+}

@@ -48,7 +48,7 @@ struct Args {
     #[cfg(feature = "ring")]
     #[arg(long, value_name = "FILE")]
     chart: Option<std::path::PathBuf>,
-    /// Be the second process of the cases that have two
+    /// Be one process of a case that has two
     #[cfg(feature = "engine")]
     #[arg(long, hide = true)]
     partner: bool,

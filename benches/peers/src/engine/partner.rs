@@ -1,4 +1,4 @@
-//! Word count in two processes. The second is this program again, told its job over its standard input.
+//! Word count in two processes. Each is this program again, told its job over its standard input.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -37,32 +37,40 @@ impl Job {
     }
 }
 
+/// Marks a partner's own lines, since timely prints too.
+const ANSWER: &str = "answer ";
+
 /// The longer of the two processes' times counts.
 pub(super) fn in_two_processes(size: Size, job: Job) -> f64 {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.arg("--partner").args(matches!(size, Size::Brief).then_some("--brief"));
-    let mut partner = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let mut answers = BufReader::new(partner.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let text = Text::of(size);
-    assert_eq!(answers.next().as_deref(), Some("ready"));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut partners = [(); 2].map(|()| command.spawn().unwrap());
+    let mut answers = partners.each_mut().map(|partner| {
+        let lines = BufReader::new(partner.stdout.take().unwrap()).lines();
+        lines.filter_map(|line| line.unwrap().strip_prefix(ANSWER)?.parse::<u64>().ok())
+    });
+    let mut next_answers = || answers.each_mut().map(|answers| answers.next().unwrap());
 
+    let [total, _] = next_answers();
     let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let addresses = Vec::from(listeners.map(|it| it.local_addr().unwrap().to_string()));
-    writeln!(partner.stdin.take().unwrap(), "{} {}", job as usize, addresses.join(" ")).unwrap();
-    let (words, elapsed) = job.run(text, 0, addresses);
-
-    let [its_words, its_ns] = [(); 2].map(|()| answers.next().unwrap().parse::<u64>().unwrap());
-    assert!(partner.wait().unwrap().success());
-    assert_eq!(words + its_words, text.words());
-    millions_per_second(text.words(), elapsed.max(Duration::from_nanos(its_ns)))
+    let addresses = listeners.map(|it| it.local_addr().unwrap().to_string()).join(" ");
+    for (process, partner) in partners.iter_mut().enumerate() {
+        writeln!(partner.stdin.take().unwrap(), "{} {process} {addresses}", job as usize).unwrap();
+    }
+    let (counted, [first_ns, second_ns]) = (next_answers(), next_answers());
+    assert!(partners.iter_mut().all(|partner| partner.wait().unwrap().success()));
+    assert_eq!(counted.iter().sum::<u64>(), total);
+    millions_per_second(total, Duration::from_nanos(first_ns.max(second_ns)))
 }
 
+/// Says how many words there are once it has them, and then waits for its job.
 pub(crate) fn serve(size: Size) {
     let text = Text::of(size);
-    println!("ready");
+    println!("{ANSWER}{}", text.words());
     let order = std::io::stdin().lines().next().unwrap().unwrap();
     let mut parts = order.split(' ').map(String::from);
-    let job = Job::ALL[parts.next().unwrap().parse::<usize>().unwrap()];
-    let (words, elapsed) = job.run(text, 1, parts.collect());
-    println!("{words}\n{}", elapsed.as_nanos());
+    let [job, process] = [(); 2].map(|()| parts.next().unwrap().parse::<usize>().unwrap());
+    let (counted, elapsed) = Job::ALL[job].run(text, process, parts.collect());
+    println!("{ANSWER}{counted}\n{ANSWER}{}", elapsed.as_nanos());
 }

@@ -144,9 +144,20 @@ impl<'a> Frame<'a> {
     /// The record at `cursor`, which moves past it. `None` if the frame is too short for it.
     #[inline(always)]
     pub(crate) fn next_record(&self, layout: Layout, cursor: &mut Cursor) -> Option<Record<'a>> {
-        let start = layout.archive_start(cursor.at, self.run.anchors());
+        self.next_record_with(layout, self.run.anchors(), cursor)
+    }
+
+    /// The same, for a caller that has the header's number of anchors as a constant.
+    #[inline(always)]
+    pub(crate) fn next_record_with(
+        &self,
+        layout: Layout,
+        anchors: usize,
+        cursor: &mut Cursor,
+    ) -> Option<Record<'a>> {
+        let start = layout.archive_start(cursor.at, anchors);
         let (prefix, rest) = self.bytes.get(cursor.at..)?.split_at_checked(start - cursor.at)?;
-        let (anchors, length) = prefix.split_at(self.run.anchors() * ANCHOR);
+        let (anchors, length) = prefix.split_at(anchors * ANCHOR);
         let len = match layout {
             Layout::Fixed(size) => size,
             Layout::Variable => u32::from_le_bytes(*length.first_chunk()?) as usize,

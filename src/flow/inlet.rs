@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use microburst_transport::ring::{Consumer, Level};
+use microburst_transport::ring::{Consumer, PeekError};
 use rkyv::util::AlignedVec;
 
-use super::link::Beside;
-use super::{Bell, Cursor, Frame, Kind};
+use super::{Bell, Cursor, Frame, Junction, Kind};
 use crate::lock;
+
+/// The processor takes over from here, once it sees a stream.
+const PREFETCH_BYTES: usize = 1024;
 
 /// How much of a frame its reader took.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,20 +24,20 @@ pub(crate) struct Inlet {
     cursor: Cursor,
     ended: bool,
     freed_room: bool,
-    beside: Beside,
+    junction: Arc<Junction>,
     /// The oversized frame that the ring's front record stands for.
     oversized: Option<AlignedVec>,
     producer: Arc<Bell>,
 }
 
 impl Inlet {
-    pub(super) fn new(ring: Consumer, beside: Beside, producer: Arc<Bell>) -> Self {
+    pub(super) fn new(ring: Consumer, junction: Arc<Junction>, producer: Arc<Bell>) -> Self {
         Self {
             ring,
             cursor: Cursor::default(),
             ended: false,
             freed_room: false,
-            beside,
+            junction,
             oversized: None,
             producer,
         }
@@ -47,13 +49,13 @@ impl Inlet {
         self.ended
     }
 
-    pub(crate) fn level(&self) -> Level {
-        self.ring.level()
+    pub(crate) fn junction(&self) -> Arc<Junction> {
+        Arc::clone(&self.junction)
     }
 
     #[inline]
     pub(crate) fn has_frames(&mut self) -> bool {
-        self.ring.peek().is_ok()
+        !self.ended && !self.ring.is_waiting()
     }
 
     /// Offers frames to `read` until it takes only a part, and says whether any was taken whole.
@@ -61,11 +63,23 @@ impl Inlet {
     #[inline]
     pub(crate) fn drain(&mut self, mut read: impl FnMut(Frame, &mut Cursor) -> Taken) -> bool {
         let mut advanced = false;
-        while let Ok(bytes) = self.ring.peek() {
+        while self.has_frames() {
+            self.ring.prefetch(PREFETCH_BYTES);
+            let bytes = match self.ring.peek() {
+                Ok(bytes) => bytes,
+                Err(PeekError::Empty) => break,
+                Err(PeekError::Closed) => {
+                    let Some(ring) = self.junction.next_ring() else { break };
+                    self.ring = ring;
+                    continue;
+                }
+            };
             let mut frame = Frame::parse(bytes).expect("links write whole frames");
             if frame.run.kind() == Some(Kind::Beside) {
                 let bytes = self.oversized.get_or_insert_with(|| {
-                    lock(&self.beside).take().expect("a frame is stored with its marker")
+                    lock(&self.junction.oversized)
+                        .take()
+                        .expect("a frame is stored with its marker")
                 });
                 frame = Frame::parse(bytes).expect("links write whole frames");
             }
@@ -92,7 +106,8 @@ impl Inlet {
 
     /// Leaves the link. A producer that waits for room learns that it need not.
     pub(crate) fn close(self) {
-        let Self { ring, producer, .. } = self;
+        let Self { ring, junction, producer, .. } = self;
+        junction.reader_left();
         drop(ring);
         producer.door.ring();
     }

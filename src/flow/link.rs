@@ -1,12 +1,12 @@
 //! The sending end of one ring: its open frame, and its spill.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use microburst_transport::ring::{Producer, ReserveError};
 use rkyv::util::AlignedVec;
 
 use super::spill::Spill;
-use super::{Frame, Kind, Layout, Record, Run};
+use super::{Frame, Junction, Kind, Layout, Record, Run};
 use crate::ack::{Anchor, AnchorBytes};
 use crate::lock;
 
@@ -17,9 +17,8 @@ const MAX_FRAME_BYTES: usize = 16 << 10;
 const PREFETCH_BYTES: usize = 1024;
 const CACHE_LINE: usize = 64;
 
-/// Holds the one oversized frame that a link may have under way.
-pub(super) type Beside = Arc<Mutex<Option<AlignedVec>>>;
-
+/// All that the fast path needs lies in its first cache line.
+#[repr(C)]
 pub(super) struct Link {
     /// The run of the frame that is open in the ring's reservation. It is `NONE` between frames,
     /// and whenever the spill holds something, which must go first.
@@ -27,7 +26,7 @@ pub(super) struct Link {
     len: usize,
     count: u32,
     ring: Producer,
-    beside: Beside,
+    junction: Arc<Junction>,
     spill: Spill,
 }
 
@@ -62,22 +61,40 @@ impl Place<'_> {
 }
 
 impl Link {
-    pub(super) fn new(ring: Producer, beside: Beside) -> Self {
-        Self { run: Run::NONE, len: 0, count: 0, ring, beside, spill: Spill::default() }
+    pub(super) fn new(ring: Producer, junction: Arc<Junction>) -> Self {
+        Self { run: Run::NONE, len: 0, count: 0, ring, junction, spill: Spill::default() }
     }
 
-    /// The fast path: room for one more record in the open frame, if that is of `run`.
+    #[inline(always)]
+    pub(super) fn is_open_for(&self, run: Run) -> bool {
+        self.run == run
+    }
+
+    /// Closes the open frame, and opens one of `run` and of at least `len` bytes if the ring has room.
+    #[inline]
+    pub(super) fn open_frame(&mut self, run: Run, len: usize) -> bool {
+        self.close_frame();
+        let has_room = self.spilled() == 0 && self.ring.reserve(len).is_ok();
+        if has_room {
+            self.ring.truncate(len.max(self.max_frame()));
+            (self.run, self.len, self.count) = (run, Frame::HEADER, 0);
+        }
+        has_room
+    }
+
+    #[inline]
+    fn max_frame(&self) -> usize {
+        MAX_FRAME_BYTES.min(self.ring.max_record())
+    }
+
+    /// The fast path: room for one more record in the open frame.
     #[inline(always)]
     pub(super) fn next_record(
         &mut self,
-        run: Run,
         layout: Layout,
         anchor: Option<Anchor>,
     ) -> Option<Place<'_>> {
         let anchors = usize::from(anchor.is_some());
-        if self.run != run.with_anchors(anchors) {
-            return None;
-        }
         self.ring.prefetch(self.len + PREFETCH_BYTES);
         let (at, start) = (self.len, layout.archive_start(self.len, anchors));
         let (prefix, archive) =
@@ -122,15 +139,9 @@ impl Link {
 
     /// Adds a record, to the ring if there is room and to the spill if not.
     pub(super) fn push_record(&mut self, run: Run, layout: Layout, record: Record) {
-        let max_frame = MAX_FRAME_BYTES.min(self.ring.max_record());
-        if self.run != run || record.end(layout, self.len) > self.ring.reserved().len() {
-            self.close_frame();
-            let needed = record.end(layout, Frame::HEADER);
-            if self.spilled() > 0 || self.ring.reserve(needed).is_err() {
-                return self.spill.push_record(run, layout, record, max_frame);
-            }
-            self.ring.truncate(needed.max(max_frame));
-            (self.run, self.len, self.count) = (run, Frame::HEADER, 0);
+        let fits = self.run == run && record.end(layout, self.len) <= self.ring.reserved().len();
+        if !fits && !self.open_frame(run, record.end(layout, Frame::HEADER)) {
+            return self.spill.push_record(run, layout, record, self.max_frame());
         }
         record.write(layout, self.ring.reserved(), self.len);
         self.len = record.end(layout, self.len);
@@ -154,18 +165,29 @@ impl Link {
     /// Shows the consumer everything that is in the ring.
     #[inline]
     pub(super) fn publish(&mut self) {
-        if self.run == Run::NONE { self.ring.publish() } else { self.close_frame() }
+        if self.has_records() {
+            self.close_frame()
+        } else {
+            self.ring.publish()
+        }
+        self.run = Run::NONE;
     }
 
     /// A closed frame is published at once, so that a long turn keeps its consumer busy.
     #[inline]
     fn close_frame(&mut self) {
-        let run = std::mem::replace(&mut self.run, Run::NONE);
-        if run != Run::NONE {
-            Frame::write_header(&mut self.ring.reserved()[..self.len], run, self.count);
+        if self.has_records() {
+            Frame::write_header(&mut self.ring.reserved()[..self.len], self.run, self.count);
             self.ring.commit(self.len);
             self.ring.publish();
         }
+        self.run = Run::NONE;
+    }
+
+    /// A frame stays empty when its first tuple turns out not to fit.
+    #[inline]
+    fn has_records(&self) -> bool {
+        self.run != Run::NONE && self.count > 0
     }
 
     #[inline]
@@ -180,13 +202,14 @@ impl Link {
         self.ring.request_room();
         while let Some(frame) = self.spill.front() {
             let pushed = match self.ring.push(frame.bytes) {
-                Err(ReserveError::TooLarge) => push_beside(&mut self.ring, &self.beside, frame),
+                Err(ReserveError::TooLarge) => push_beside(&mut self.ring, &self.junction, frame),
                 pushed => pushed,
             };
             match pushed {
                 Ok(()) => self.spill.pop(frame.bytes.len()),
                 // Only a finished spout leaves early, and its trees need no more signals.
                 Err(_) if self.ring.is_closed() => self.spill.clear(),
+                Err(_) if self.junction.grow(&mut self.ring) => self.ring.request_room(),
                 Err(_) => break,
             }
         }
@@ -194,8 +217,8 @@ impl Link {
     }
 }
 
-fn push_beside(ring: &mut Producer, beside: &Beside, frame: Frame) -> Result<(), ReserveError> {
-    let mut slot = lock(beside);
+fn push_beside(ring: &mut Producer, junction: &Junction, frame: Frame) -> Result<(), ReserveError> {
+    let mut slot = lock(&junction.oversized);
     if slot.is_some() {
         return Err(ReserveError::Full);
     }

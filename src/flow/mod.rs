@@ -5,6 +5,7 @@
 
 mod bell;
 mod frame;
+mod growth;
 mod inlet;
 mod link;
 mod outbox;
@@ -12,5 +13,6 @@ mod spill;
 
 pub(crate) use bell::{Bell, TaskWaker};
 pub(crate) use frame::{Cursor, Frame, Kind, Layout, Record, Run};
+pub(crate) use growth::{Junction, RingBudget};
 pub(crate) use inlet::{Inlet, Taken};
 pub(crate) use outbox::{LinkId, Outbox};

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use microburst_transport::ring;
-
-use super::link::{Beside, Link, Place};
-use super::{Bell, Frame, Inlet, Kind, Layout, Record, Run};
+use super::link::{Link, Place};
+use super::{Bell, Frame, Inlet, Junction, Kind, Layout, Record, RingBudget, Run};
 use crate::TaskId;
 use crate::ack::{Anchor, AnchorBytes, Signal};
 
@@ -30,16 +28,31 @@ pub(crate) struct Outbox {
     neighbours: Vec<Neighbour>,
 }
 
-/// A size that is a power of two makes finding one a shift.
-#[repr(align(256))]
+#[repr(C, align(64))]
 struct Entry {
     link: Link,
     dirty: bool,
-    neighbour: usize,
+    neighbour: u32,
     /// The consumer's slot in its executor.
     slot: usize,
     /// The tasks here that may still write to it. The last to finish ends the link.
-    writers: usize,
+    writers: u32,
+}
+
+impl Entry {
+    #[cold]
+    #[inline(never)]
+    fn open_frame(&mut self, run: Run, id: LinkId, dirty: &mut Vec<LinkId>) -> bool {
+        self.touch(id, dirty);
+        self.link.open_frame(run, Frame::HEADER)
+    }
+
+    #[inline]
+    fn touch(&mut self, id: LinkId, dirty: &mut Vec<LinkId>) {
+        if !std::mem::replace(&mut self.dirty, true) {
+            dirty.push(id);
+        }
+    }
 }
 
 /// An executor that consumes some of our links. Its marks are gathered, to tell it all at once.
@@ -61,7 +74,7 @@ impl Outbox {
         task: TaskId,
         bell: &Arc<Bell>,
         slot: usize,
-        ring_bytes: usize,
+        budget: &Arc<RingBudget>,
     ) -> Inlet {
         let known = self.neighbours.iter().position(|each| Arc::ptr_eq(&each.bell, bell));
         let neighbour = known.unwrap_or_else(|| {
@@ -72,11 +85,16 @@ impl Outbox {
         self.by_task.resize(self.by_task.len().max(task.index() + 1), None);
         self.by_task[task.index()] = Some(LinkId(self.links.len() as u32));
 
-        let (producer, consumer) = ring::new(ring_bytes);
-        let beside = Beside::default();
-        let link = Link::new(producer, Arc::clone(&beside));
-        self.links.push(Entry { link, dirty: false, neighbour, slot, writers: 0 });
-        Inlet::new(consumer, beside, Arc::clone(&self.bell))
+        let (junction, producer, consumer) = Junction::new(budget);
+        let link = Link::new(producer, Arc::clone(&junction));
+        self.links.push(Entry {
+            link,
+            dirty: false,
+            neighbour: neighbour as u32,
+            slot,
+            writers: 0,
+        });
+        Inlet::new(consumer, junction, Arc::clone(&self.bell))
     }
 
     #[inline]
@@ -96,7 +114,7 @@ impl Outbox {
         }
     }
 
-    /// See [`Link::next_record`]. A link with an open frame is dirty already.
+    /// Room for one more record of `run` in the link's ring. `on_new_frame` is told if it starts a frame.
     #[inline(always)]
     pub(crate) fn next_record(
         &mut self,
@@ -104,8 +122,15 @@ impl Outbox {
         run: Run,
         layout: Layout,
         anchor: Option<Anchor>,
+        on_new_frame: impl FnOnce(),
     ) -> Option<Place<'_>> {
-        self.links[id.0 as usize].link.next_record(run, layout, anchor)
+        let run = run.with_anchors(anchor.is_some().into());
+        let entry = &mut self.links[id.0 as usize];
+        if !entry.link.is_open_for(run) {
+            on_new_frame();
+            entry.open_frame(run, id, &mut self.dirty).then_some(())?;
+        }
+        entry.link.next_record(layout, anchor)
     }
 
     /// See [`Link::anchor_at`].
@@ -151,9 +176,7 @@ impl Outbox {
 
     #[inline]
     fn touch(&mut self, id: LinkId) {
-        if !std::mem::replace(&mut self.links[id.0 as usize].dirty, true) {
-            self.dirty.push(id);
-        }
+        self.links[id.0 as usize].touch(id, &mut self.dirty);
     }
 
     /// The bytes that wait for room in the link's ring.
@@ -197,7 +220,7 @@ impl Outbox {
             let entry = &mut self.links[id.0 as usize];
             entry.dirty = false;
             entry.link.publish();
-            let neighbour = &mut self.neighbours[entry.neighbour];
+            let neighbour = &mut self.neighbours[entry.neighbour as usize];
             neighbour.has_news = true;
             if let Some(marks) = neighbour.marks.get_mut(entry.slot / 64) {
                 *marks |= 1 << (entry.slot % 64);

@@ -5,7 +5,7 @@ use microburst_transport::ring::ALIGN;
 use super::{Frame, Layout, Record, Run};
 
 /// An emptied spill keeps this much memory, so that steady back-pressure does not allocate.
-const KEPT_BYTES: usize = 1 << 20;
+const KEPT_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub(super) struct Spill {

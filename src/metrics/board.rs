@@ -1,15 +1,15 @@
 //! Where a task shares its figures. Only that task writes to it.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
-use microburst_transport::ring::Level;
 
 use super::counts::SharedCounts;
 use super::histogram::SharedHistogram;
 use super::meter::Meters;
 use super::{Counter, Counts, Gauge, TaskMetrics};
+use crate::flow::Junction;
 use crate::{TaskId, lock};
 
 /// Set in `Board::held_back` during a hold.
@@ -24,13 +24,13 @@ pub(crate) struct Board {
     held_back: AtomicU64,
     complete_latency: SharedHistogram,
     /// The task's rings. The reader looks at them itself, since a stuck task could tell nothing.
-    rings: Mutex<Vec<Level>>,
+    rings: Mutex<Vec<Arc<Junction>>>,
     meters: Mutex<Meters>,
     last_failure: Mutex<Option<String>>,
 }
 
 impl Board {
-    pub(crate) fn watch(&self, rings: impl Iterator<Item = Level>) {
+    pub(crate) fn watch(&self, rings: impl Iterator<Item = Arc<Junction>>) {
         lock(&self.rings).extend(rings);
     }
 
@@ -76,7 +76,7 @@ impl Board {
         // The clock is read second, so that it is not before the hold's start.
         let held = self.held_back.load(Ordering::Acquire);
         let held_back_ns = held.wrapping_add((held & HOLDING) * (now_ns() << 1)) >> 1;
-        let backlog_bytes = lock(&self.rings).iter().map(|ring| ring.bytes() as u64).sum();
+        let backlog_bytes = lock(&self.rings).iter().map(|it| it.backlog_bytes() as u64).sum();
         TaskMetrics {
             component: component.into(),
             task,

@@ -53,6 +53,7 @@ impl BoltRole {
         }
     }
 
+    #[inline(always)]
     fn read(
         &mut self,
         frame: Frame,
@@ -79,7 +80,7 @@ impl BoltRole {
             input.observers.iter().for_each(|observe| observe(task, &self.tapped));
         }
         turn.collector.executing = frame.run;
-        let consumed = (input.consume)(&mut *self.bolt, frame, cursor, turn);
+        let consumed = (input.consume)(&mut *self.bolt, &frame, cursor, turn);
         turn.collector.executing = Run::NONE;
         consumed.map(|()| if cursor.read == frame.count { Taken::Whole } else { Taken::Part })
     }

@@ -57,24 +57,46 @@ impl<T: Tuple, B: Bolt<T>> Accepts<T, kind::Full> for B {
     }
 }
 
-pub(crate) type ConsumeFn = fn(&mut dyn Any, Frame, &mut Cursor, &mut Turn) -> Result<(), Failure>;
+pub(crate) type ConsumeFn = fn(&mut dyn Any, &Frame, &mut Cursor, &mut Turn) -> Result<(), Failure>;
 
 /// Executes `frame`, a frame of `T`, from `cursor` until it ends, the budget is spent or the task is
 /// halted. An error ends the task.
 pub(crate) fn consume<B: Accepts<T, Kind>, T: Tuple, Kind>(
     bolt: &mut dyn Any,
-    frame: Frame,
+    frame: &Frame,
     cursor: &mut Cursor,
     turn: &mut Turn,
 ) -> Result<(), Failure> {
     let bolt: &mut B = bolt.downcast_mut().expect("a declarer has its factory's type");
+    match (frame.run.is_trusted(), frame.run.anchors()) {
+        (true, 0) => execute::<B, T, Kind, 0>(bolt, frame, cursor, turn),
+        (true, 1) => execute::<B, T, Kind, 1>(bolt, frame, cursor, turn),
+        _ => execute::<B, T, Kind, ANY>(bolt, frame, cursor, turn),
+    }
+}
+
+/// In place of a number of anchors: the frame's header says how many, and whether to trust it.
+const ANY: usize = usize::MAX;
+
+/// Trusted frames with no anchor or one are nearly all there is, and get loops that know it.
+#[inline(never)]
+fn execute<B: Accepts<T, Kind>, T: Tuple, Kind, const ANCHORS: usize>(
+    bolt: &mut B,
+    &Frame { run, count, bytes }: &Frame,
+    cursor: &mut Cursor,
+    turn: &mut Turn,
+) -> Result<(), Failure> {
+    let frame = Frame { run, count, bytes };
     let (collector, outbox, mailbox) = (&mut *turn.collector, &mut *turn.outbox, turn.mailbox);
-    let (trusted, tracked) = (frame.run.is_trusted(), frame.run.is_tracked());
+    let (anchors, trusted, tracked) = match ANCHORS {
+        ANY => (frame.run.anchors(), frame.run.is_trusted(), frame.run.is_tracked()),
+        known => (known, true, true),
+    };
     let stop = frame.count.min(cursor.read.saturating_add(turn.budget));
     let (mut at, mut unacked, mut result) = (*cursor, 0, Ok(()));
 
     while at.read < stop && !collector.halted {
-        let Some(record) = frame.next_record(Layout::of::<T>(), &mut at) else {
+        let Some(record) = frame.next_record_with(Layout::of::<T>(), anchors, &mut at) else {
             collector.reject(frame, at.read, "it is shorter than its header says");
             turn.account(at.read - cursor.read, unacked);
             cursor.read = frame.count;

@@ -5,11 +5,9 @@ use std::sync::Arc;
 
 use super::RunState;
 use crate::TaskId;
-use crate::flow::{Bell, Inlet, Outbox};
+use crate::flow::{Bell, Inlet, Outbox, RingBudget};
 use crate::net::NetworkWiring;
 use crate::topology::Graph;
-
-const MIN_RING_BYTES: usize = 4 << 10;
 
 /// The tasks that a component's tasks send to.
 #[derive(Clone, Default)]
@@ -34,12 +32,23 @@ fn receivers(graph: &Graph, acks: bool) -> Vec<Receivers> {
     all
 }
 
+/// The tasks that any of `senders` sends to.
+fn targets(
+    run: &RunState,
+    receivers: &[Receivers],
+    senders: impl Iterator<Item = TaskId>,
+) -> BTreeSet<TaskId> {
+    let components: BTreeSet<usize> = senders.map(|task| run.graph.position_of(task)).collect();
+    let receivers = components.into_iter().map(|component| &receivers[component]);
+    receivers.flat_map(|it| it.subscribers.iter().chain(&it.spouts)).copied().collect()
+}
+
 /// Makes the rings, and keeps their receiving ends until their tasks claim them.
 pub(super) struct Rings<'a> {
     run: &'a RunState,
     bells: &'a [Arc<Bell>],
     pub(super) receivers: Vec<Receivers>,
-    ring_bytes: usize,
+    budget: Arc<RingBudget>,
     /// The executor and slot of each local task.
     homes: BTreeMap<TaskId, (usize, usize)>,
     pub(super) inlets: BTreeMap<TaskId, Vec<Inlet>>,
@@ -50,34 +59,25 @@ impl<'a> Rings<'a> {
         let homes = run.placement.executors.iter().enumerate().flat_map(|(executor, tasks)| {
             tasks.iter().enumerate().map(move |(slot, &task)| (task, (executor, slot)))
         });
-        let receivers = receivers(&run.graph, run.config.acks);
-        let mut rings = Self {
-            run,
-            bells,
-            receivers,
-            ring_bytes: 0,
-            homes: homes.collect(),
-            inlets: BTreeMap::new(),
-        };
-
-        let from_network = if run.placement.network.is_some() { rings.homes.len() } else { 0 };
-        let targets =
-            run.placement.executors.iter().map(|tasks| rings.targets(tasks.iter().copied()).len());
-        let share = run.config.ring_budget_bytes / (targets.sum::<usize>() + from_network).max(1);
-        rings.ring_bytes = 1 << share.max(MIN_RING_BYTES).min(run.config.ring_bytes).ilog2();
-        rings
-    }
-
-    /// The tasks that any of `senders` sends to.
-    fn targets(&self, senders: impl Iterator<Item = TaskId>) -> BTreeSet<TaskId> {
-        let components: BTreeSet<usize> =
-            senders.map(|task| self.run.graph.position_of(task)).collect();
-        let receivers = components.into_iter().map(|component| &self.receivers[component]);
-        receivers.flat_map(|it| it.subscribers.iter().chain(&it.spouts)).copied().collect()
+        let (homes, receivers): (BTreeMap<_, _>, _) =
+            (homes.collect(), receivers(&run.graph, run.config.acks));
+        let from_network = if run.placement.network.is_some() { homes.len() } else { 0 };
+        let from_executors = run
+            .placement
+            .executors
+            .iter()
+            .map(|tasks| targets(run, &receivers, tasks.iter().copied()).len());
+        let rings = from_executors.sum::<usize>() + from_network;
+        let budget = RingBudget::new(run.config.ring_budget_bytes, rings, run.config.ring_bytes);
+        Self { run, bells, receivers, budget, homes, inlets: BTreeMap::new() }
     }
 
     pub(super) fn outbox(&mut self, executor: usize) -> Outbox {
-        let targets = self.targets(self.run.placement.executors[executor].iter().copied());
+        let targets = targets(
+            self.run,
+            &self.receivers,
+            self.run.placement.executors[executor].iter().copied(),
+        );
         self.connect(executor, targets)
     }
 
@@ -87,7 +87,7 @@ impl<'a> Rings<'a> {
         let network = (self.run.placement.network.unwrap_or_default(), usize::MAX);
         for task in targets {
             let (consumer, slot) = self.homes.get(&task).copied().unwrap_or(network);
-            let inlet = outbox.connect(task, &self.bells[consumer], slot, self.ring_bytes);
+            let inlet = outbox.connect(task, &self.bells[consumer], slot, &self.budget);
             self.inlets.entry(task).or_default().push(inlet);
         }
         outbox
@@ -100,7 +100,10 @@ impl<'a> Rings<'a> {
             let is_peer = worker != config.worker_index();
             let senders =
                 all_tasks().filter(|&task| is_peer && placement.worker_of(task) == worker);
-            self.targets(senders).into_iter().filter(|&task| self.run.is_local(task)).collect()
+            targets(self.run, &self.receivers, senders)
+                .into_iter()
+                .filter(|&task| self.run.is_local(task))
+                .collect()
         };
         let fed_by_worker: Vec<Vec<TaskId>> = (0..config.worker_count()).map(fed_by).collect();
         let admits_guests = config.cluster.as_ref().is_some_and(|cluster| cluster.admit_guests);

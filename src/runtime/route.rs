@@ -81,9 +81,11 @@ impl Outlet {
                 None => direct.extend(tasks),
             }
         }
+        let is_too_large =
+            matches!(info.layout, Layout::Fixed(size) if size > context.run.config.max_tuple_bytes);
         let routes = match routes.pop() {
             None if !direct.is_empty() => Routes::Direct(direct),
-            Some(Route::One(picker)) if routes.is_empty() => Routes::Sole(picker),
+            Some(Route::One(picker)) if routes.is_empty() && !is_too_large => Routes::Sole(picker),
             last => Routes::Several(routes.into_iter().chain(last).collect()),
         };
         let run = Run::tuples(stream as u16, context.task_id());

@@ -15,6 +15,9 @@ use crate::{Failure, Problem, TaskContext};
 const TARGET_TURN: Duration = Duration::from_micros(50);
 /// The slots and records that one turn touches still fit in a core's first cache.
 const MAX_BUDGET: u32 = 512;
+/// Each receiver gets a frame per turn, so a task that has many takes turns long enough to fill them.
+const TURN_PER_LINK: Duration = Duration::from_micros(2);
+const BUDGET_PER_LINK: u32 = 64;
 
 /// A task before it reaches its thread.
 pub(super) struct TaskSeed {
@@ -48,13 +51,15 @@ pub(super) struct Task {
     wake_due: bool,
     next_tick: Option<Instant>,
     budget: u32,
+    max_budget: u32,
+    target_turn: Duration,
     spent_budget: bool,
 }
 
 impl Task {
     pub(super) fn open(seed: TaskSeed, outbox: &mut Outbox) -> Self {
         let context = &seed.context;
-        let tick = context.component().options.tick;
+        let (tick, links) = (context.component().options.tick, seed.links.len() as u32);
         let mut task = Self {
             collector: Collector::new(context.clone(), outbox),
             mailbox: Arc::new(Mailbox::new(context.waker().clone())),
@@ -63,10 +68,12 @@ impl Task {
             wake_due: false,
             next_tick: tick.and_then(|interval| context.now().checked_add(interval)),
             budget: 1,
+            max_budget: MAX_BUDGET.max(BUDGET_PER_LINK * links),
+            target_turn: TARGET_TURN.max(TURN_PER_LINK * links),
             spent_budget: false,
             seed,
         };
-        task.collector.board.watch(task.seed.inlets.iter().map(Inlet::level));
+        task.collector.board.watch(task.seed.inlets.iter().map(Inlet::junction));
         task.make_component(outbox);
         task
     }
@@ -145,10 +152,10 @@ impl Task {
         if self.collector.is_blocked() {
             self.collector.set_held_back(true, now);
         }
-        if turn_took > 2 * TARGET_TURN {
+        if turn_took > 2 * self.target_turn {
             self.budget = (self.budget / 2).max(1);
-        } else if self.spent_budget && turn_took < TARGET_TURN && !self.may_block_in_next() {
-            self.budget = (self.budget * 2).min(MAX_BUDGET);
+        } else if self.spent_budget && turn_took < self.target_turn && !self.may_block_in_next() {
+            self.budget = (self.budget * 2).min(self.max_budget);
         }
         self.collector.share_metrics();
         self.seed.inlets.iter_mut().for_each(Inlet::wake_producer);

@@ -27,11 +27,12 @@ pub(super) trait Operation: 'static {
         out: &mut Emitter<Self::Output>,
     ) -> Result<(), Failure>;
 
-    /// The task has had all of the batch.
+    /// The task has had all of the batch. Unless it fails, it leaves the partial empty, for a later batch
+    /// to reuse its memory.
     fn finish(
         &mut self,
         _: Batch,
-        _: Self::Partial,
+        _: &mut Self::Partial,
         _: &mut Emitter<Self::Output>,
     ) -> Result<(), Failure> {
         Ok(())
@@ -57,6 +58,8 @@ pub(super) struct Stage<O: Operation> {
     /// The batch that was used last. It is kept out of `others`, so that a tuple needs no search.
     active: Option<InFlight<O::Partial>>,
     others: BTreeMap<u64, InFlight<O::Partial>>,
+    /// Emptied partials. There are never more than there have been batches in flight.
+    spares: Vec<O::Partial>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -83,8 +86,8 @@ impl<P> InFlight<P> {
 
 impl<O: Operation> Stage<O> {
     pub(super) fn new(operation: O, position: Position) -> Self {
-        let (senders, active, others) = Default::default();
-        Self { operation, position, announcer: Announcer::new(), senders, active, others }
+        let (senders, active, others, spares) = Default::default();
+        Self { operation, position, announcer: Announcer::new(), senders, active, others, spares }
     }
 
     #[inline]
@@ -117,7 +120,7 @@ impl<O: Operation> Stage<O> {
         let known = self.others.remove(&batch.txid).filter(|known| known.batch == batch);
         let fresh = || InFlight {
             batch,
-            partial: Some(Default::default()),
+            partial: Some(self.spares.pop().unwrap_or_default()),
             opened: 0,
             ended: 0,
             held: None,
@@ -129,14 +132,16 @@ impl<O: Operation> Stage<O> {
     fn finish_if_whole(&mut self, out: &mut Emitter<O::Output>) -> Result<(), Failure> {
         let Position { senders, has_subscribers, .. } = self.position;
         let whole = self.active.take_if(|it| it.ended == senders && it.held.is_some());
-        let Some(InFlight { batch, partial: Some(partial), held: Some(held), .. }) = whole else {
+        let Some(InFlight { batch, partial: Some(mut partial), held: Some(held), .. }) = whole
+        else {
             return Ok(());
         };
         let mut out = out.anchored(&held);
         if has_subscribers {
             self.announcer.resume(batch, &mut out)?;
         }
-        self.operation.finish(batch, partial, &mut out)?;
+        self.operation.finish(batch, &mut partial, &mut out)?;
+        self.spares.push(partial);
         if has_subscribers {
             self.announcer.announce(batch, Step::End, &mut out)?;
         }

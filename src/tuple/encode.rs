@@ -31,7 +31,7 @@ pub struct EncodeError {
 }
 
 impl EncodeError {
-    const NO_ROOM: Self = Self { refusal: None };
+    pub(super) const NO_ROOM: Self = Self { refusal: None };
 
     /// Whether the tuple was too large, as opposed to refused by a field's own serializer.
     pub(crate) fn is_too_large(&self) -> bool {

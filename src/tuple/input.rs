@@ -89,9 +89,14 @@ impl<'a, T: Tuple> Input<'a, T> {
 
     /// Builds the owned value. Only an opaque field's own deserializer can make this fail.
     pub fn deserialize(self) -> Result<T, InvalidTuple> {
-        rkyv::api::deserialize_using::<T, _, BoxedError>(self.archived(), &mut Unpool)
-            .map_err(InvalidTuple::new)
+        deserialize(self.archived())
     }
+}
+
+#[inline]
+pub(crate) fn deserialize<T: Tuple>(archived: &T::Archived) -> Result<T, InvalidTuple> {
+    rkyv::api::deserialize_using::<T, _, BoxedError>(archived, &mut Unpool)
+        .map_err(InvalidTuple::new)
 }
 
 impl<T> Clone for Input<'_, T> {

@@ -1,6 +1,7 @@
 //! The keys that fields groupings route by.
 
 use std::marker::PhantomData;
+use std::num::NonZeroU64;
 
 /// The hash that picks a key's task. It is part of the wire contract and never changes: every worker
 /// and every release must route a key alike. `docs/architecture.md` specifies it.
@@ -86,6 +87,34 @@ pub trait Key {
     fn hash_field(&self, index: usize, hasher: &mut KeyHasher) {
         let _ = index;
         self.hash_key(hasher);
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    fn packed(&self) -> Option<Packed> {
+        None
+    }
+
+    /// For an owned type, the inverse of `packed`.
+    #[doc(hidden)]
+    #[inline]
+    fn unpacked(_: Packed) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
+}
+
+/// A small key in two words, alike in all its forms, which no other value of its type shares.
+/// The second is never zero, so an empty slot of a table needs no flag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Packed(pub(super) u64, pub(super) NonZeroU64);
+
+impl std::hash::Hash for Packed {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        hasher.write_u128(u128::from(self.0) | u128::from(self.1.get()) << 64);
     }
 }
 

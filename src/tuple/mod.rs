@@ -16,9 +16,10 @@ mod values;
 
 pub(crate) use encode::Staging;
 pub use encode::{EncodeError, Encoder};
+pub(crate) use input::deserialize;
 pub use input::{Input, InvalidTuple, Retained};
-pub(crate) use key::fold;
 pub use key::{Field, Key, KeyFields, KeyHasher, WholeTuple};
+pub(crate) use key::{Packed, fold};
 pub use schema::{Nesting, Primitive, Schema, Shape};
 pub use schema_text::ParseSchemaError;
 pub use traits::{AsTuple, Tuple};

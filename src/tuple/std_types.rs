@@ -6,6 +6,8 @@
 #![allow(unsafe_code)]
 #![expect(clippy::undocumented_unsafe_blocks, reason = "the module's comment covers them all")]
 
+use std::num::NonZeroU64;
+
 use rkyv::boxed::ArchivedBox;
 use rkyv::option::ArchivedOption;
 use rkyv::string::ArchivedString;
@@ -13,32 +15,51 @@ use rkyv::tuple::ArchivedTuple2;
 use rkyv::vec::{ArchivedVec, VecResolver};
 use rkyv::{Archive, Archived, Place, Serialize};
 
-use super::{Borrowed, EncodeError, Encoder, Key, KeyHasher, Nesting, Primitive, Shape, Tuple};
+use super::string::{pack, unpack};
+use super::{
+    Borrowed, EncodeError, Encoder, Key, KeyHasher, Nesting, Packed, Primitive, Shape, Tuple,
+};
 
 type Resolved<T> = Result<<T as Tuple>::RefResolver, EncodeError>;
 
 macro_rules! keys {
-    ($([$($generics:tt)*] $ty:ty: |$value:pat_param, $hasher:pat_param| $body:expr;)*) => {$(
+    ($([$($generics:tt)*] $ty:ty: |$value:pat_param, $hasher:pat_param| $body:expr $(, packed $pack:expr $(, $unpack:expr)?)?;)*) => {$(
         impl<$($generics)*> Key for $ty {
             #[inline(always)]
             fn hash_key(&self, $hasher: &mut KeyHasher) {
                 let $value = self;
                 $body
             }
+
+            $(
+                #[inline(always)]
+                fn packed(&self) -> Option<Packed> {
+                    $pack(self)
+                }
+
+                $(
+                    #[inline]
+                    fn unpacked(packed: Packed) -> Option<Self> {
+                        $unpack(packed)
+                    }
+                )?
+            )?
         }
     )*};
 }
 
 keys! {
     [] (): |(), _| ();
+    [] bool: |&flag, hasher| hasher.write_u64(flag.into());
+    [] char: |&letter, hasher| hasher.write_u64(letter.into());
     [] u128: |&n, hasher| (n as u64, (n >> 64) as u64).hash_key(hasher);
     [] i128: |&n, hasher| (n as u128).hash_key(hasher);
     [] f32: |&x, hasher| f64::from(x).hash_key(hasher);
     // Adding zero turns -0.0 into 0.0, which it equals.
     [] f64: |&x, hasher| hasher.write_u64(if x.is_nan() { u64::MAX } else { (x + 0.0).to_bits() });
-    [] str: |text, hasher| hasher.write_bytes(text.as_bytes());
-    [] String: |text, hasher| text.as_str().hash_key(hasher);
-    [] ArchivedString: |text, hasher| text.as_str().hash_key(hasher);
+    [] str: |text, hasher| hasher.write_bytes(text.as_bytes()), packed pack;
+    [] String: |text, hasher| text.as_str().hash_key(hasher), packed pack, unpack;
+    [] ArchivedString: |text, hasher| text.as_str().hash_key(hasher), packed pack;
     [K: Key] [K]: |items, hasher| {
         items.iter().for_each(|item| item.hash_key(hasher));
         hasher.write_u64(items.len() as u64);
@@ -54,10 +75,15 @@ keys! {
 
 /// Integers hash by value, whatever their width, so that an `i32` key meets the same `i64` key.
 macro_rules! integer_keys {
-    ($($ty:ty),*) => { keys!($([] $ty: |&n, hasher| hasher.write_u64(n as u64);)*); };
+    ($($ty:ty),*) => {
+        keys!($(
+            [] $ty: |&n, hasher| hasher.write_u64(n as u64),
+                packed |&n| Some(Packed(n as u64, NonZeroU64::MIN)), |Packed(n, _)| Some(n as $ty);
+        )*);
+    };
 }
 
-integer_keys!(bool, char, i8, i16, i32, i64, u8, u16, u32, u64);
+integer_keys!(i8, i16, i32, i64, u8, u16, u32, u64);
 
 macro_rules! archived_number_keys {
     ($($ty:ident),*) => {
@@ -78,7 +104,7 @@ macro_rules! pair_keys {
                 self.1.hash_key(hasher);
             }
 
-            #[inline]
+            #[inline(always)]
             fn hash_field(&self, index: usize, hasher: &mut KeyHasher) {
                 match index {
                     0 => self.0.hash_key(hasher),

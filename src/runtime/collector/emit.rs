@@ -27,9 +27,9 @@ impl Collector {
                 anchor = Some(Anchor { root, edge: self.random.edge() });
             }
             if let Anchoring::None | Anchoring::Tree { .. } = anchoring
-                && let Some(mut place) = outbox.next_record(link, *run, layout, anchor)
+                && let Some(mut place) = outbox.next_record(link, *run, layout, anchor, || self.last_child.forget())
                 && let Some(len) = self.staging.encode_into(&value, place.archive())
-                // A fixed size was checked when the frame's first tuple was staged.
+                // A fixed size was checked when the route was made.
                 && (T::FIXED_SIZE || len <= limit)
             {
                 let at = place.commit(len);

@@ -56,6 +56,13 @@ struct LastChild {
     at: usize,
 }
 
+impl LastChild {
+    #[inline]
+    fn forget(&mut self) {
+        self.at = usize::MAX;
+    }
+}
+
 impl Collector {
     pub(super) fn new(context: TaskContext, outbox: &Outbox) -> Self {
         Self {
@@ -91,7 +98,7 @@ impl Collector {
     }
 
     pub(super) fn forget_last_child(&mut self) {
-        self.last_child.at = usize::MAX;
+        self.last_child.forget();
     }
 
     pub(super) fn end_turn(&mut self, outbox: &mut Outbox) {

@@ -106,11 +106,21 @@ impl<K: GroupKey, V: Storable, B: BackingMap<K, V>> MapState<K, V, B> {
     pub fn multi_update<D, S>(
         &mut self,
         changes: HashMap<K, D, S>,
+        apply: impl FnMut(Option<V>, D) -> V,
+        updated: impl FnMut(&K, &V) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        self.update_distinct(changes.into_iter(), apply, updated)
+    }
+
+    /// No key may come twice.
+    pub(in crate::trident) fn update_distinct<D>(
+        &mut self,
+        changes: impl Iterator<Item = (K, D)>,
         mut apply: impl FnMut(Option<V>, D) -> V,
         mut updated: impl FnMut(&K, &V) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let batch = self.committing.ok_or_else(|| Failure::fatal("an update outside a commit"))?;
-        self.backing.multi_update(batch, changes.into_iter(), |key, entry, change| {
+        self.backing.multi_update(batch, changes, |key, entry, change| {
             let entry = Stored::updated(entry, batch, self.kind, |value| apply(value, change))?;
             updated(key, entry.value()).map(|()| entry)
         })

@@ -1,16 +1,16 @@
 //! Aggregating and joining by key, within each batch.
 
-use std::collections::hash_map::Entry;
+use std::borrow::Cow;
 use std::marker::PhantomData;
 
-use foldhash::HashMap;
-
 use super::operations::{Types, clone_without_types};
-use super::{KeySelector, TridentStream, partition_of};
+use super::tally::Tally;
+use super::{KeySelector, Table, TridentStream, partition_of};
 use crate::trident::aggregate::Reducing;
 use crate::trident::graph::Needs;
 use crate::trident::stage::Operation;
 use crate::trident::{Aggregator, Batch, Combiner, GroupKey, Reducer, Storable};
+use crate::tuple::{Key, deserialize};
 use crate::{Emitter, Failure, Input, Tuple};
 
 /// A stream whose tuples have keys. Operations on it bring each key's tuples together.
@@ -104,6 +104,13 @@ impl<'t, T: Tuple, S: KeySelector<T>> GroupedStream<'t, T, S> {
     }
 }
 
+#[inline]
+pub(super) fn combining<T: Tuple, C: Combiner<T>>(
+    combiner: &C,
+) -> impl Fn(&mut C::Value, C::Value) {
+    |total, value| combiner.combine(total, value)
+}
+
 /// Folds a task's own tuples.
 struct CombineByKey<S, C, T>(S, C, Types<T>);
 clone_without_types!(CombineByKey<S: 0, C: 1; T>);
@@ -111,9 +118,9 @@ clone_without_types!(CombineByKey<S: 0, C: 1; T>);
 impl<T: Tuple, S: KeySelector<T>, C: Combiner<T>> Operation for CombineByKey<S, C, T> {
     type Input = T;
     type Output = (S::Key, C::Value);
-    type Partial = HashMap<S::Key, C::Value>;
+    type Partial = Tally<S::Key, C::Value>;
 
-    #[inline]
+    #[inline(always)]
     fn execute(
         &mut self,
         totals: &mut Self::Partial,
@@ -121,20 +128,17 @@ impl<T: Tuple, S: KeySelector<T>, C: Combiner<T>> Operation for CombineByKey<S, 
         _: &mut Emitter<Self::Output>,
     ) -> Result<(), Failure> {
         let (key, value) = (self.0.select(tuple), self.1.init(tuple)?);
-        match totals.get_mut(&*key) {
-            Some(total) => self.1.combine(total, value),
-            None => _ = totals.insert(key.into_owned(), value),
-        }
+        totals.add(key, value, combining(&self.1));
         Ok(())
     }
 
     fn finish(
         &mut self,
         _: Batch,
-        totals: Self::Partial,
+        totals: &mut Self::Partial,
         out: &mut Emitter<Self::Output>,
     ) -> Result<(), Failure> {
-        Ok(totals.into_iter().try_for_each(|total| out.emit(total))?)
+        Ok(totals.drain(combining(&self.1)).try_for_each(|total| out.emit(total))?)
     }
 }
 
@@ -145,19 +149,19 @@ clone_without_types!(Totals<C: 0; T, K>);
 impl<T: Tuple, K: GroupKey, C: Combiner<T>> Operation for Totals<C, T, K> {
     type Input = (K, C::Value);
     type Output = (K, C::Value);
-    type Partial = HashMap<K, C::Value>;
+    type Partial = Tally<K, C::Value>;
 
-    #[inline]
+    #[inline(always)]
     fn execute(
         &mut self,
         totals: &mut Self::Partial,
         pair: Input<Self::Input>,
         _: &mut Emitter<Self::Output>,
     ) -> Result<(), Failure> {
-        let (key, value) = pair.deserialize()?;
-        match totals.entry(key) {
-            Entry::Occupied(mut total) => self.0.combine(total.get_mut(), value),
-            Entry::Vacant(place) => _ = place.insert(value),
+        let (value, combine) = (deserialize(&pair.1)?, combining(&self.0));
+        match pair.0.packed() {
+            Some(key) => totals.add_packed(key, value, combine),
+            None => totals.add::<K>(Cow::Owned(deserialize(&pair.0)?), value, combine),
         }
         Ok(())
     }
@@ -165,10 +169,10 @@ impl<T: Tuple, K: GroupKey, C: Combiner<T>> Operation for Totals<C, T, K> {
     fn finish(
         &mut self,
         _: Batch,
-        totals: Self::Partial,
+        totals: &mut Self::Partial,
         out: &mut Emitter<Self::Output>,
     ) -> Result<(), Failure> {
-        Ok(totals.into_iter().try_for_each(|total| out.emit(total))?)
+        Ok(totals.drain(combining(&self.0)).try_for_each(|total| out.emit(total))?)
     }
 }
 
@@ -178,7 +182,7 @@ clone_without_types!(AggregateByKey<S: 0, A: 1; T>);
 impl<T: Tuple, S: KeySelector<T>, A: Aggregator<T, S::Key>> Operation for AggregateByKey<S, A, T> {
     type Input = T;
     type Output = A::Output;
-    type Partial = HashMap<S::Key, A::State>;
+    type Partial = Table<S::Key, A::State>;
 
     #[inline]
     fn execute(
@@ -188,8 +192,8 @@ impl<T: Tuple, S: KeySelector<T>, A: Aggregator<T, S::Key>> Operation for Aggreg
         out: &mut Emitter<A::Output>,
     ) -> Result<(), Failure> {
         let key = self.0.select(tuple);
-        let state = match groups.get_mut(&*key) {
-            Some(state) => state,
+        let state = match groups.get_index_of(&*key) {
+            Some(at) => &mut groups[at],
             None => groups.entry(key.into_owned()).or_insert_with_key(|key| self.1.init(key)),
         };
         self.1.aggregate(state, tuple, out)
@@ -198,10 +202,10 @@ impl<T: Tuple, S: KeySelector<T>, A: Aggregator<T, S::Key>> Operation for Aggreg
     fn finish(
         &mut self,
         _: Batch,
-        groups: Self::Partial,
+        groups: &mut Self::Partial,
         out: &mut Emitter<A::Output>,
     ) -> Result<(), Failure> {
-        groups.into_iter().try_for_each(|(key, state)| self.1.complete(key, state, out))
+        groups.drain(..).try_for_each(|(key, state)| self.1.complete(key, state, out))
     }
 }
 
@@ -211,7 +215,7 @@ struct Join<K, L, R>(Types<(K, L, R)>);
 impl<K: GroupKey, L: Storable, R: Storable> Operation for Join<K, L, R> {
     type Input = Sides<K, L, R>;
     type Output = Sides<K, L, R>;
-    type Partial = HashMap<K, (Vec<L>, Vec<R>)>;
+    type Partial = Table<K, (Vec<L>, Vec<R>)>;
 
     fn execute(
         &mut self,
@@ -229,10 +233,10 @@ impl<K: GroupKey, L: Storable, R: Storable> Operation for Join<K, L, R> {
     fn finish(
         &mut self,
         _: Batch,
-        groups: Self::Partial,
+        groups: &mut Self::Partial,
         out: &mut Emitter<Self::Output>,
     ) -> Result<(), Failure> {
-        for (key, (lefts, rights)) in groups {
+        for (key, (lefts, rights)) in groups.drain(..) {
             for left in each_or_none(&lefts) {
                 for right in each_or_none(&rights) {
                     out.emit((key.clone(), (left.clone(), right)))?;

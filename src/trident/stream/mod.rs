@@ -3,8 +3,10 @@
 mod grouped;
 mod key;
 mod operations;
+mod packed;
 mod persist;
 mod query;
+mod tally;
 
 use std::cell::RefCell;
 use std::hash::Hash;
@@ -24,6 +26,9 @@ pub(super) use key::partition_of;
 use key::{ByRef, ByValue};
 use operations::{Aggregate, Combine, FlatMap, Recombine};
 pub use persist::Persisted;
+
+/// It keeps the order of arrival, so that a seeded run repeats itself.
+type Table<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
 
 /// A stream of batches of `T`. Each operation adds a bolt; clone the stream to branch it.
 ///
@@ -159,7 +164,7 @@ impl<'t, T: Tuple> TridentStream<'t, T> {
         GroupedStream::new(self, ByValue(key))
     }
 
-    /// Groups by a key that is borrowed from each tuple, such as a `str`. It is copied once per batch.
+    /// Groups by a key that is borrowed from each tuple, such as a `str`. It is copied at most once per batch.
     pub fn group_by_ref<Q, F>(self, key: F) -> GroupedStream<'t, T, ByRef<F, Q>>
     where
         F: Fn(&T::Archived) -> &Q + Clone + Send + Sync + 'static,

@@ -69,10 +69,10 @@ impl<T: Tuple, C: Combiner<T>> Operation for Combine<C, T> {
     fn finish(
         &mut self,
         _: Batch,
-        total: Self::Partial,
+        total: &mut Self::Partial,
         out: &mut Emitter<C::Value>,
     ) -> Result<(), Failure> {
-        Ok(total.or_else(|| self.0.zero()).map_or(Ok(()), |total| out.emit(total))?)
+        Ok(total.take().or_else(|| self.0.zero()).map_or(Ok(()), |total| out.emit(total))?)
     }
 }
 
@@ -114,10 +114,10 @@ impl<T: Tuple, A: Aggregator<T>> Operation for Aggregate<A, T> {
     fn finish(
         &mut self,
         _: Batch,
-        state: Self::Partial,
+        state: &mut Self::Partial,
         out: &mut Emitter<A::Output>,
     ) -> Result<(), Failure> {
-        let state = state.unwrap_or_else(|| self.0.init(&()));
+        let state = state.take().unwrap_or_else(|| self.0.init(&()));
         self.0.complete((), state, out)
     }
 }

@@ -1,12 +1,11 @@
 //! The operations that write state. They gather a batch while it is processed, and write in its commit.
 
 use std::marker::PhantomData;
+use std::mem;
 
-use foldhash::HashMap;
-
-use super::grouped::Totals;
+use super::grouped::{Totals, combining};
 use super::operations::{Types, clone_without_types};
-use super::{GroupedStream, KeySelector, TridentStream};
+use super::{GroupedStream, KeySelector, Table, TridentStream};
 use crate::trident::graph::{DeclaredState, Needs};
 use crate::trident::stage::Operation;
 use crate::trident::{BackingMap, Batch, Combiner, GroupKey, MapState, Reducer, State, Storable};
@@ -35,8 +34,9 @@ impl<'t, T: Tuple> TridentStream<'t, T> {
         + Send
         + 'static,
     ) -> Persisted<'t, U> {
-        let write =
-            move |state: &mut S, tuples, _, out: &mut Emitter<U>| update(state, tuples, out);
+        let write = move |state: &mut S, tuples: &mut _, _, out: &mut Emitter<U>| {
+            update(state, mem::take(tuples), out)
+        };
         self.persist(name, state, Gather(PhantomData), write)
     }
 
@@ -46,7 +46,7 @@ impl<'t, T: Tuple> TridentStream<'t, T> {
         name: &str,
         state: &S,
         gather: G,
-        write: impl FnMut(&mut S, G::Partial, bool, &mut Emitter<G::Output>) -> Result<(), Failure>
+        write: impl FnMut(&mut S, &mut G::Partial, bool, &mut Emitter<G::Output>) -> Result<(), Failure>
         + Clone
         + Send
         + 'static,
@@ -92,7 +92,7 @@ impl<'t, T: Tuple, S: KeySelector<T>> GroupedStream<'t, T, S> {
                     total
                 }
             };
-            state.multi_update(totals, add, emit_if(is_heard, out))
+            state.update_distinct(totals.drain(combining(&combiner)), add, emit_if(is_heard, out))
         })
     }
 
@@ -111,7 +111,7 @@ impl<'t, T: Tuple, S: KeySelector<T>> GroupedStream<'t, T, S> {
                 tuples.iter().for_each(|tuple| reducer.reduce(&mut value, tuple.as_input()));
                 value
             };
-            state.multi_update(groups, fold, emit_if(is_heard, out))
+            state.update_distinct(groups.drain(..), fold, emit_if(is_heard, out))
         })
     }
 }
@@ -133,7 +133,8 @@ struct Persist<S, G, W> {
 
 impl<S: State, G: Operation, W> Operation for Persist<S, G, W>
 where
-    W: FnMut(&mut S, G::Partial, bool, &mut Emitter<G::Output>) -> Result<(), Failure> + 'static,
+    W: FnMut(&mut S, &mut G::Partial, bool, &mut Emitter<G::Output>) -> Result<(), Failure>
+        + 'static,
 {
     type Input = G::Input;
     type Output = G::Output;
@@ -152,7 +153,7 @@ where
     fn finish(
         &mut self,
         batch: Batch,
-        partial: G::Partial,
+        partial: &mut G::Partial,
         out: &mut Emitter<G::Output>,
     ) -> Result<(), Failure> {
         self.state.begin_commit(batch)?;
@@ -193,7 +194,7 @@ clone_without_types!(GatherByKey<S: 0; T, V>);
 impl<T: Tuple, S: KeySelector<T>, V: Tuple> Operation for GatherByKey<S, T, V> {
     type Input = T;
     type Output = (S::Key, V);
-    type Partial = HashMap<S::Key, Vec<Retained<T>>>;
+    type Partial = Table<S::Key, Vec<Retained<T>>>;
 
     fn execute(
         &mut self,

@@ -114,9 +114,9 @@ where
     fn finish(
         &mut self,
         batch: Batch,
-        tuples: Self::Partial,
+        tuples: &mut Self::Partial,
         out: &mut Emitter<U>,
     ) -> Result<(), Failure> {
-        self.0(batch, tuples, out)
+        self.0(batch, std::mem::take(tuples), out)
     }
 }

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use super::sync::{Arc, Ordering, fence};
-use super::{HEADER, Level, SKIP, Shared, Storage, footprint};
+use super::{CACHE_LINE, HEADER, Level, SKIP, Shared, Storage, footprint};
 
 /// Why a ring has no record to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,13 +23,15 @@ pub struct Consumer {
     cached_tail: usize,
     /// The footprint of the record that `peek` last gave, until `advance` passes it.
     peeked: usize,
+    /// How far `prefetch` has hinted.
+    hinted: usize,
     capacity: usize,
     shared: Arc<Shared>,
 }
 
 impl Consumer {
     pub(super) fn new(shared: Arc<Shared>, storage: Storage, capacity: usize) -> Self {
-        Self { storage, head: 0, cached_tail: 0, peeked: 0, capacity, shared }
+        Self { storage, head: 0, cached_tail: 0, peeked: 0, hinted: 0, capacity, shared }
     }
 
     /// The oldest record, in place. It stays the oldest until [`advance`](Self::advance).
@@ -53,6 +55,43 @@ impl Consumer {
             // record needs `&mut self`, so the borrow has ended by then.
             return Ok(unsafe { self.storage.read(offset + HEADER, len) });
         }
+    }
+
+    /// Shows `read` each record that is published by now, releases them together, and says how many
+    /// there were. One that `read` panics on stays in the ring.
+    #[inline]
+    pub fn drain(&mut self, mut read: impl FnMut(&[u8])) -> usize {
+        let mut records = 0;
+        while let Ok(record) = self.peek() {
+            read(record);
+            self.advance();
+            records += 1;
+            if self.head == self.cached_tail {
+                self.release();
+                break;
+            }
+        }
+        records
+    }
+
+    /// Whether `peek` would find the ring empty and open. It touches no record.
+    #[inline]
+    pub fn is_waiting(&mut self) -> bool {
+        self.head == self.cached_tail && self.refresh() == Err(PeekError::Empty)
+    }
+
+    /// Hints that the next `bytes` are about to be read, as far as they are known to be published. They
+    /// then cross from the producer's cache together, rather than one record after another.
+    #[inline]
+    pub fn prefetch(&mut self, bytes: usize) {
+        let wanted = bytes.min(self.cached_tail.wrapping_sub(self.head));
+        let done = self.hinted.wrapping_sub(self.head);
+        let mut ahead = if done > self.capacity { 0 } else { done };
+        while ahead < wanted {
+            self.storage.prefetch_for_read(self.head.wrapping_add(ahead) & (self.capacity - 1));
+            ahead += CACHE_LINE;
+        }
+        self.hinted = self.head.wrapping_add(ahead);
     }
 
     /// Passes the record that `peek` gave, if any. Its room is reused after `release`.

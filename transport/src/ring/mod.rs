@@ -40,6 +40,7 @@ use sync::{Arc, AtomicBool, AtomicUsize, Ordering};
 pub const ALIGN: usize = 16;
 
 const HEADER: usize = ALIGN;
+const CACHE_LINE: usize = 64;
 const MIN_CAPACITY: usize = 4 * HEADER;
 const MAX_CAPACITY: usize = 1 << 30;
 /// In place of a length: the next record is at the start of the buffer.

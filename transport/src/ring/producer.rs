@@ -3,6 +3,9 @@ use std::fmt;
 use super::sync::{Arc, Ordering, fence};
 use super::{HEADER, SKIP, Shared, Storage, footprint};
 
+/// Far enough ahead to cover a transfer between distant cores at full speed.
+const PUSH_PREFETCH_BYTES: usize = 2048;
+
 /// Why a ring has no room for a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -19,6 +22,7 @@ pub enum ReserveError {
 }
 
 /// The writing end of a ring. Dropping it publishes what was committed, and closes the ring.
+#[repr(C)] // What each write needs comes first, for its owner to keep in one cache line.
 pub struct Producer {
     storage: Storage,
     /// The offset and length of the open reservation, which lies in free room right after a header
@@ -38,6 +42,11 @@ impl Producer {
         Self { storage, reserved_at: 0, reserved_len: 0, tail: 0, cached_head: 0, capacity, shared }
     }
 
+    /// The ring's size in bytes.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     /// The longest record that is sure to fit in the empty ring, wherever its indexes stand.
     #[inline]
     pub fn max_record(&self) -> usize {
@@ -48,14 +57,7 @@ impl Producer {
     /// free. It holds old records' bytes. An earlier reservation that was not committed is forgotten.
     #[inline]
     pub fn reserve(&mut self, min_len: usize) -> Result<&mut [u8], ReserveError> {
-        self.reserved_len = 0;
-        if min_len > self.max_record() {
-            return Err(ReserveError::TooLarge);
-        }
-        let needed = footprint(min_len.max(1));
-        if self.contiguous() < needed {
-            self.make_room(needed)?;
-        }
+        self.find_room(min_len)?;
         self.reserved_at = self.offset() + HEADER;
         self.reserved_len = self.contiguous() - HEADER;
         Ok(self.reserved())
@@ -97,11 +99,18 @@ impl Producer {
         self.tail = self.tail.wrapping_add(footprint(len));
     }
 
-    /// Reserves, copies and commits one record.
+    /// Copies and commits one record. An open reservation is forgotten.
     #[inline]
     pub fn push(&mut self, record: &[u8]) -> Result<(), ReserveError> {
-        self.reserve(record.len())?[..record.len()].copy_from_slice(record);
-        self.commit(record.len());
+        self.find_room(record.len())?;
+        let (tail, offset) = (self.tail, self.offset());
+        self.storage.prefetch_for_write((offset + PUSH_PREFETCH_BYTES) & (self.capacity - 1));
+        // SAFETY: there is free room for a header and the record at `tail`, and no reservation is open.
+        unsafe {
+            self.write_header(record.len());
+            self.storage.write(offset + HEADER, record.len()).copy_from_slice(record);
+        }
+        self.tail = tail.wrapping_add(footprint(record.len()));
         Ok(())
     }
 
@@ -139,6 +148,20 @@ impl Producer {
     #[inline]
     fn contiguous(&self) -> usize {
         self.free().min(self.capacity - self.offset())
+    }
+
+    /// Ends any reservation, and makes sure of contiguous room for a record of `len` bytes at `tail`.
+    #[inline]
+    fn find_room(&mut self, len: usize) -> Result<(), ReserveError> {
+        // Stores queue up behind that of the shared tail, so each one saved is throughput.
+        if self.reserved_len != 0 {
+            self.reserved_len = 0;
+        }
+        if len > self.max_record() {
+            return Err(ReserveError::TooLarge);
+        }
+        let needed = footprint(len.max(1));
+        if self.contiguous() < needed { self.make_room(needed) } else { Ok(()) }
     }
 
     /// Looks at the real head, and skips the end of the buffer if `needed` bytes do not fit there.

@@ -65,6 +65,18 @@ impl Storage {
         let _ = address;
     }
 
+    /// Hints that the cache line at `at` is about to be read.
+    #[inline]
+    pub(super) fn prefetch_for_read(&self, at: usize) {
+        let address = self.base().wrapping_add(at);
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        // SAFETY: as above, and every x86-64 has SSE.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+        let _ = address;
+    }
+
     #[inline]
     fn base(&self) -> *mut u8 {
         self.blocks.as_ptr().cast_mut().cast()

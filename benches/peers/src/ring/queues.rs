@@ -46,11 +46,7 @@ impl Queue for Ours {
 
     #[inline]
     fn receive(receiver: &mut Self::Receiver, mut each: impl FnMut(u64)) {
-        if let Ok(record) = receiver.peek() {
-            record.as_chunks().0.iter().map(number_of).for_each(&mut each);
-            receiver.advance();
-            receiver.release();
-        }
+        receiver.drain(|record| record.as_chunks().0.iter().map(number_of).for_each(&mut each));
     }
 
     #[inline]

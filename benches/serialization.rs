@@ -72,8 +72,9 @@ fn main() {
         Trade { symbol: "a longer symbol".into(), price: 1.5, lots: vec![1; 4] },
     );
     measure(&mut group, "values", values!["burst", 7i64, 1.5]);
-    measure(&mut group, "1 KiB", vec![0u8; 1 << 10]);
-    measure(&mut group, "1 MiB", vec![0u8; 1 << 20]);
+    for bytes in [8, 64, 1 << 10, 16 << 10, 128 << 10, 1 << 20] {
+        measure(&mut group, &format!("{bytes} B"), vec![0u8; bytes]);
+    }
     group.finish();
     criterion.final_summary();
 }

@@ -5,10 +5,10 @@ mod support;
 use criterion::{BenchmarkId, Criterion, Throughput};
 use microburst::prelude::*;
 
-use support::{repeat, time};
+use support::{repeat, scaled, time};
 
 /// Roots per iteration, enough to hide the start of a run.
-const ROOTS: u64 = 100_000;
+const ROOTS: u64 = scaled(1_000_000);
 
 fn main() {
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
@@ -16,7 +16,9 @@ fn main() {
     group.throughput(Throughput::Elements(ROOTS));
     let groupings =
         ["shuffle", "fields", "partial key", "all", "custom"].map(|grouping| (grouping, 2));
-    for (grouping, tasks) in groupings.into_iter().chain([("fields", 32), ("fields", 1024)]) {
+    for (grouping, tasks) in
+        groupings.into_iter().chain([8, 32, 128, 1024].map(|tasks| ("fields", tasks)))
+    {
         let declare = |topology: &mut TopologyBuilder, numbers| {
             let passed = repeat(topology, "pass", &numbers, 1);
             let sink = topology.bolt_fn("sink", tasks, |_: Input<u64>, _: &mut Emitter<()>| Ok(()));

@@ -140,7 +140,8 @@ impl Config {
         Self { ring_bytes, ..self }
     }
 
-    /// Rings shrink, down to 4 KiB each, so that together they stay within this. Default: 16 MiB.
+    /// If all rings at full size would exceed this, they start smaller, down to 4 KiB, and those that
+    /// overflow grow into what is left, which is at least half of it. Default: 16 MiB.
     pub fn ring_budget_bytes(self, ring_budget_bytes: usize) -> Self {
         Self { ring_budget_bytes, ..self }
     }

@@ -6,6 +6,11 @@ use std::time::{Duration, Instant};
 use microburst::Stream;
 use microburst::prelude::*;
 
+/// An unoptimized build runs a benchmark only for its checks, so it does less.
+pub(crate) const fn scaled(items: u64) -> u64 {
+    if cfg!(debug_assertions) { items / 100 } else { items }
+}
+
 struct Numbers(Range<u64>);
 
 impl Component for Numbers {

@@ -20,7 +20,6 @@ pub(crate) struct Cores {
     /// The number of executors that can really run at once.
     pub(super) parallelism: usize,
     /// How shared executors idle.
-    #[allow(dead_code)]
     pub(super) idle: Idle,
 }
 

@@ -70,7 +70,7 @@ pub(crate) fn wire(
                 false => format!("microburst-t{}", tasks[0]),
             },
             core: run.cores.core_of(executor).filter(|_| is_shared),
-            idle: if is_shared { run.config.idle } else { Idle::Park },
+            idle: if is_shared { run.cores.idle } else { Idle::Park },
             tasks: tasks.iter().enumerate().map(task_seed).collect(),
             network: network.take_if(|_| run.placement.network == Some(executor)),
             bell: Arc::clone(bell),

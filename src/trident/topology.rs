@@ -113,6 +113,7 @@ fn declare_master(
 ) {
     let streams: Vec<_> = spouts.iter().map(|(name, _)| start_stream(name)).collect();
     let mut master = engine.spout(id, 1, move |task: &TaskContext| {
+        task.check_store(&*store)?;
         let members = spouts.iter().map(|(name, spout)| {
             let coordinator = (spout.open_coordinator)(&SpoutContext::new(task, &store, name))?;
             Ok((start_stream(name), coordinator))

@@ -176,3 +176,28 @@ fn a_large_result_leaves_in_parts_without_a_large_spill() {
     assert!(output.eq(0..5000));
     running.wait().unwrap();
 }
+
+#[test]
+fn a_small_ring_that_overflows_grows_to_full_size_and_keeps_the_order() {
+    let backlog_within = |budget_bytes| {
+        let (mut topology, source, _) = numbers(100_000);
+        let seen = Log::default();
+        let log = seen.clone();
+        topology
+            .bolt("late", 64, move |_| LateStarter::new(&log))
+            .global_grouping(&source)
+            .tick_every(SECOND);
+        let config = Config::default().acks(false).ring_budget_bytes(budget_bytes);
+        let mut simulation = simulate(topology, config);
+        simulation.settle();
+        let backlog = simulation.metrics().of("late").backlog_bytes;
+        simulation.finish().unwrap();
+        assert!(seen.take().into_iter().eq(0..100_000));
+        backlog >> 10
+    };
+    // It is the sum of all the link's rings, since the reader has not left the first.
+    assert_eq!(
+        [0, 24 << 10, 1 << 20].map(|budget| (backlog_within(budget) + 2) / 4 * 4),
+        [4, 28, 248]
+    );
+}

@@ -31,33 +31,11 @@ fn complete_latency_counts_every_ack_at_the_time_it_took() {
     assert_eq!(bounds, [128, 1 << 20]);
 }
 
-/// Takes no input until its first tick.
-struct LateStarter(bool);
-
-impl Component for LateStarter {
-    type Output = ();
-
-    fn tick(&mut self, out: &mut Emitter<()>) -> Result<(), Failure> {
-        self.0 = true;
-        out.resume();
-        Ok(())
-    }
-}
-
-impl BasicBolt<u64> for LateStarter {
-    fn execute(&mut self, _: Input<u64>, out: &mut Emitter<()>) -> Result<(), Failure> {
-        if !self.0 {
-            out.pause();
-        }
-        Ok(())
-    }
-}
-
 #[test]
 fn time_held_back_grows_while_the_task_waits_and_then_stands() {
     let (mut topology, source, _) = scripted(0..1000u64, 1, Style::StayingOpen);
     topology
-        .bolt("late", 1, |_| LateStarter(false))
+        .bolt("late", 1, |_| LateStarter::new(&Log::default()))
         .shuffle_grouping(&source)
         .tick_every(5 * SECOND);
     let mut run = simulate(topology, Config::default().ring_bytes(256));

@@ -167,6 +167,38 @@ pub(crate) fn witness<'a, T: Tuple + Send>(
     topology.bolt(id, tasks, move |_| Witness(log.clone()))
 }
 
+/// Logs its tuples, and takes only one until its first tick.
+pub(crate) struct LateStarter {
+    seen: Log<u64>,
+    has_ticked: bool,
+}
+
+impl LateStarter {
+    pub(crate) fn new(seen: &Log<u64>) -> Self {
+        Self { seen: seen.clone(), has_ticked: false }
+    }
+}
+
+impl Component for LateStarter {
+    type Output = ();
+
+    fn tick(&mut self, out: &mut Emitter<()>) -> Result<(), Failure> {
+        self.has_ticked = true;
+        out.resume();
+        Ok(())
+    }
+}
+
+impl BasicBolt<u64> for LateStarter {
+    fn execute(&mut self, n: Input<u64>, out: &mut Emitter<()>) -> Result<(), Failure> {
+        self.seen.push(n.to_native());
+        if !self.has_ticked {
+            out.pause();
+        }
+        Ok(())
+    }
+}
+
 /// A full bolt from a closure.
 #[derive(Clone)]
 pub(crate) struct Full<F>(F);

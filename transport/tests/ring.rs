@@ -85,3 +85,19 @@ fn a_refusal_says_why() {
 fn a_commit_needs_a_reservation() {
     ring::new(64).0.commit(0);
 }
+
+#[test]
+fn drain_gives_what_is_published_and_frees_its_room() {
+    let (mut producer, mut consumer) = ring::new(128);
+    let level = consumer.level();
+    for lap in 0..20u8 {
+        (0..3).for_each(|len| producer.push(&[lap; 2][..len]).unwrap());
+        assert_eq!(consumer.drain(|_| panic!("nothing is published")), 0);
+        producer.publish();
+        assert!(level.bytes() >= 80 && !consumer.is_waiting());
+        let mut read = Vec::new();
+        assert_eq!(consumer.drain(|record| read.push(record.to_vec())), 3);
+        assert_eq!(read, [vec![], vec![lap], vec![lap; 2]]);
+        assert!(level.bytes() == 0 && consumer.is_waiting());
+    }
+}

@@ -68,7 +68,7 @@ fn serve(
     topology: &TridentBuilder,
     counts: &Counts,
     address: &str,
-) -> std::io::Result<impl Drop + use<>> {
+) -> std::io::Result<microburst::drpc::HttpServer> {
     use microburst::drpc::{Drpc, HttpServer};
     use microburst::trident::Sum;
 

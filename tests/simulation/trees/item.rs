@@ -1,0 +1,120 @@
+//! The tuple, and how a task sends and receives one with the ledger's knowledge.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use microburst::prelude::*;
+use microburst::{TaskId, Tuple};
+
+use super::ledger::{Ledger, Place, RootId, SenderId};
+use super::plan::{Grouping, Plan, name};
+use crate::scene::{Scene, Shared};
+
+/// All of it follows from its serial number, so a receiver can tell whether it has changed.
+#[microburst::tuple]
+#[derive(PartialEq)]
+pub(super) struct Item<F> {
+    pub(super) serial: u64,
+    pub(super) key: u8,
+    filler: F,
+}
+
+impl<F: Filler> Item<F> {
+    pub(super) const DIRECT: StreamId<'static, Self> = StreamId::new("direct");
+
+    fn of(serial: u64) -> Self {
+        Self { serial, key: (serial % 23) as u8, filler: F::of(serial) }
+    }
+}
+
+/// Decides which of the two frame layouts the tuples travel in.
+pub(crate) trait Filler: Tuple + PartialEq + Send {
+    /// The longest archive of an item.
+    const MAX_BYTES: usize;
+
+    fn of(serial: u64) -> Self;
+}
+
+impl Filler for u32 {
+    const MAX_BYTES: usize = 16;
+
+    fn of(serial: u64) -> Self {
+        !(serial as u32)
+    }
+}
+
+impl Filler for String {
+    const MAX_BYTES: usize = 640;
+
+    /// One in 29 is too large for any of the rings.
+    fn of(serial: u64) -> Self {
+        let len = if serial.is_multiple_of(29) { 600 } else { serial as usize % 40 };
+        char::from(b'a' + (serial % 26) as u8).to_string().repeat(len)
+    }
+}
+
+/// One component's dealings with the ledger.
+pub(super) struct Post<F> {
+    pub(super) scene: Scene,
+    pub(super) plan: Arc<Plan>,
+    pub(super) ledger: Shared<Ledger>,
+    pub(super) place: Place,
+    sender: SenderId,
+    /// The tasks of each bolt that subscribes by direct grouping.
+    direct: Vec<Vec<TaskId>>,
+    _filler: PhantomData<F>,
+}
+
+impl<F: Filler> Post<F> {
+    pub(super) fn new(
+        scene: &Scene,
+        plan: &Arc<Plan>,
+        ledger: &Shared<Ledger>,
+        node: usize,
+        context: &TaskContext,
+    ) -> Self {
+        let direct = plan.subscribers(node).filter(|&(_, grouping)| grouping == Grouping::Direct);
+        Self {
+            scene: scene.clone(),
+            plan: Arc::clone(plan),
+            ledger: ledger.clone(),
+            place: Place { node, task: context.task_index() },
+            sender: ledger.get().enrol(node),
+            direct: direct.map(|(bolt, _)| context.tasks_of(&name(bolt)).into()).collect(),
+            _filler: PhantomData,
+        }
+    }
+
+    /// A new tuple for the default stream, in the trees of `roots`.
+    pub(super) fn item(&self, roots: &[RootId]) -> Item<F> {
+        let copies = |serial| {
+            let subscribers = self.plan.subscribers(self.place.node);
+            subscribers.map(|(bolt, how)| how.copies(serial, self.plan.nodes[bolt].tasks())).sum()
+        };
+        Item::of(self.ledger.get().emitted(self.sender, roots, copies))
+    }
+
+    pub(super) fn has_direct_subscribers(&self) -> bool {
+        !self.direct.is_empty()
+    }
+
+    /// Sends each subscriber a new tuple. `out` must be anchored to `roots`.
+    pub(super) fn send(&self, roots: &[RootId], out: &mut Emitter<Item<F>>) -> Result<(), Failure> {
+        out.emit(self.item(roots)).map_err(Failure::fatal)?;
+        for tasks in &self.direct {
+            let item = Item::<F>::of(self.ledger.get().emitted(self.sender, roots, |_| 1));
+            let sent = out.to(Item::<F>::DIRECT)?.emit_direct(self.scene.pick(tasks), item);
+            sent.map_err(Failure::fatal)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the tuple's serial number.
+    pub(super) fn receive(&self, input: Input<Item<F>>) -> Result<u64, Failure> {
+        let item = input.deserialize().map_err(Failure::fatal)?;
+        let serial = item.serial;
+        self.scene.require(item == Item::of(serial), || format!("tuple {serial} has changed"));
+        self.ledger.get().received(serial, item.key, input.archive_bytes().len(), self.place);
+        Ok(serial)
+    }
+}

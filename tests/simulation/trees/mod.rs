@@ -1,0 +1,98 @@
+//! Random graphs of spouts and bolts, whose every tuple and verdict is entered in a ledger.
+
+mod bolt;
+mod item;
+mod ledger;
+mod plan;
+mod spout;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use microburst::prelude::*;
+use microburst::{DEFAULT_STREAM, Declarer, Problem, Stream, TaskId, Topology};
+
+use crate::network::Host;
+use crate::scene::{Scene, Shared};
+use crate::settings::Settings;
+use crate::world::Workload;
+use bolt::Relay;
+use item::{Filler, Item, Post};
+use ledger::Ledger;
+use plan::{Grouping, Plan, Role, TICK, name};
+use spout::Source;
+
+struct Trees<F> {
+    scene: Scene,
+    plan: Arc<Plan>,
+    ledger: Shared<Ledger>,
+    _filler: PhantomData<F>,
+}
+
+pub(crate) fn draw<F: Filler>(scene: &Scene, settings: Settings) -> Box<dyn Workload> {
+    let plan = Arc::new(Plan::draw(scene, settings));
+    let ledger = Shared::new(Ledger::new(scene, &plan, F::MAX_BYTES));
+    Box::new(Trees::<F> { scene: scene.clone(), plan, ledger, _filler: PhantomData })
+}
+
+impl<F: Filler> Workload for Trees<F> {
+    fn build(&self, _: &Host, config: Config) -> Result<(Topology, Config), Failure> {
+        let mut topology = TopologyBuilder::new("trees");
+        let mut config = config.acks(self.plan.acks).max_detached(self.plan.max_detached);
+        for (index, node) in self.plan.nodes.iter().enumerate() {
+            let (scene, plan, ledger) =
+                (self.scene.clone(), self.plan.clone(), self.ledger.clone());
+            let post =
+                move |task: &TaskContext| Post::<F>::new(&scene, &plan, &ledger, index, task);
+            config = config.place_on_workers(&name(index), node.workers.clone());
+            let Role::Bolt(habits) = node.role else {
+                let mut spout =
+                    topology.spout(&name(index), node.tasks(), move |task| Source::new(post(task)));
+                spout.stream(Item::<F>::DIRECT);
+                continue;
+            };
+            let relay = move |task: &TaskContext| Relay::new(post(task), habits);
+            let mut bolt = topology.bolt(&name(index), node.tasks(), relay).restart_on_panic(1000);
+            bolt.stream(Item::<F>::DIRECT);
+            if habits.ticks {
+                bolt = bolt.tick_every(TICK);
+            }
+            node.inputs
+                .iter()
+                .fold(bolt, |bolt, &(from, grouping)| subscribe(bolt, from, grouping));
+        }
+        Ok((topology.build()?, config))
+    }
+
+    fn is_done(&self) -> bool {
+        self.ledger.get().is_done()
+    }
+
+    fn judge(&self, problems: &[Problem], orderly: bool) {
+        self.ledger.get().audit(problems, orderly);
+    }
+}
+
+fn subscribe<F: Filler>(
+    bolt: Declarer<Relay<F>>,
+    from: usize,
+    grouping: Grouping,
+) -> Declarer<Relay<F>> {
+    let stream = |stream| Stream::<Item<F>>::named(&name(from), stream);
+    let items = &stream(DEFAULT_STREAM);
+    let choose = |item: Input<Item<F>>, tasks: &[TaskId], chosen: &mut Vec<TaskId>| {
+        chosen.extend(&tasks[..Grouping::Custom.copies(item.serial.to_native(), tasks.len())]);
+    };
+    match grouping {
+        Grouping::Shuffle => bolt.shuffle_grouping(items),
+        Grouping::LocalOrShuffle => bolt.local_or_shuffle_grouping(items),
+        Grouping::None => bolt.none_grouping(items),
+        Grouping::Global => bolt.global_grouping(items),
+        Grouping::Identity => bolt.identity_grouping(items),
+        Grouping::All => bolt.all_grouping(items),
+        Grouping::Fields => bolt.fields_grouping(items, "key"),
+        Grouping::PartialKey => bolt.partial_key_grouping(items, "key"),
+        Grouping::Custom => bolt.custom_grouping(items, choose),
+        Grouping::Direct => bolt.direct_grouping(&stream(Item::<F>::DIRECT.name())),
+    }
+}

@@ -1,0 +1,166 @@
+//! A random topology, as data that every life of every worker builds alike.
+
+use std::time::Duration;
+
+use crate::scene::Scene;
+use crate::settings::Settings;
+
+pub(super) const TICK: Duration = Duration::from_millis(15);
+/// A bolt passes on about this many tuples at most, so that fan-out does not multiply.
+const TUPLES_PER_BOLT: usize = 40;
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub(super) settings: Settings,
+    pub(super) acks: bool,
+    pub(super) max_detached: u64,
+    /// Upstream first.
+    pub(super) nodes: Vec<Node>,
+}
+
+#[derive(Debug)]
+pub(super) struct Node {
+    pub(super) role: Role,
+    /// The worker of each task.
+    pub(super) workers: Vec<usize>,
+    pub(super) inputs: Vec<(usize, Grouping)>,
+    /// Roughly how many tuples it emits.
+    volume: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Role {
+    Spout { messages: usize, tracked_percent: usize },
+    Bolt(Habits),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Habits {
+    /// It joins this many tuples into one.
+    pub(super) batch: usize,
+    pub(super) emit_percent: usize,
+    /// Without ticks, only `flush` ends a batch early.
+    pub(super) ticks: bool,
+    pub(super) fault_odds: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Grouping {
+    Shuffle,
+    LocalOrShuffle,
+    None,
+    Global,
+    Identity,
+    All,
+    Fields,
+    PartialKey,
+    Custom,
+    Direct,
+}
+
+impl Grouping {
+    fn draw(scene: &Scene) -> Self {
+        use Grouping::*;
+        scene.pick(&[
+            Shuffle,
+            LocalOrShuffle,
+            None,
+            Global,
+            Identity,
+            All,
+            Fields,
+            PartialKey,
+            Custom,
+            Direct,
+        ])
+    }
+
+    /// How many of a bolt's `tasks` get this tuple of the default stream.
+    pub(super) fn copies(self, serial: u64, tasks: usize) -> usize {
+        match self {
+            Self::All => tasks,
+            Self::Custom => serial as usize % (tasks + 1),
+            Self::Direct => 0,
+            _ => 1,
+        }
+    }
+}
+
+pub(super) fn name(node: usize) -> String {
+    format!("node-{node}")
+}
+
+impl Node {
+    pub(super) fn tasks(&self) -> usize {
+        self.workers.len()
+    }
+}
+
+impl Plan {
+    pub(super) fn draw(scene: &Scene, settings: Settings) -> Self {
+        let (acks, max_detached) = (!scene.one_in(8), scene.pick(&[2, 1000, 1000]));
+        let mut plan = Self { settings, acks, max_detached, nodes: Vec::new() };
+        for _ in 0..scene.pick(&[1, 1, 2]) {
+            plan.add_spout(scene);
+        }
+        for _ in 0..scene.number(1..=4) {
+            plan.add_bolt(scene);
+        }
+        plan.nodes.iter().enumerate().for_each(|node| scene.describe(&node));
+        scene.describe(&[("acks", acks.into()), ("max_detached", max_detached)]);
+        plan
+    }
+
+    fn draw_workers(&self, scene: &Scene) -> Vec<usize> {
+        // With more than 16 tasks, an executor keeps a ready set.
+        let tasks = if scene.one_in(60) { 40 } else { scene.number(1..=3) };
+        (0..tasks).map(|_| scene.number(..self.settings.workers)).collect()
+    }
+
+    fn add_spout(&mut self, scene: &Scene) {
+        let tracked_percent = scene.pick(&[100, 100, 70, 0]);
+        // Nothing but back-pressure slows a spout that tracks nothing, so that one floods.
+        let messages = if tracked_percent == 0 { 100 } else { scene.number(10..=40) };
+        let workers = (0..scene.number(1..=2)).map(|_| scene.number(..self.settings.workers));
+        let role = Role::Spout { messages, tracked_percent };
+        self.nodes.push(Node {
+            role,
+            workers: workers.collect(),
+            inputs: vec![],
+            volume: messages,
+        });
+    }
+
+    fn add_bolt(&mut self, scene: &Scene) {
+        let workers = self.draw_workers(scene);
+        let mut sources = vec![self.nodes.len() - 1, scene.number(..self.nodes.len())];
+        sources.drain(..scene.number(..2));
+        sources.dedup();
+        let grouping = || if workers.len() > 3 { Grouping::Fields } else { Grouping::draw(scene) };
+        let inputs: Vec<_> = sources.into_iter().map(|from| (from, grouping())).collect();
+        let load = |&(from, grouping): &(usize, Grouping)| {
+            self.nodes[from].volume * grouping.copies(1, workers.len()).max(1)
+        };
+        let load: usize = inputs.iter().map(load).sum();
+        let volume = load.min(TUPLES_PER_BOLT);
+        // A spout that is idle and not exhausted asks for no flush.
+        let may_rely_on_flush = self.settings.ends_early && self.settings.messages_time_out();
+        let batch = scene.pick(&[1, 1, 1, 3]);
+        let habits = Habits {
+            batch,
+            emit_percent: 100 * volume / load,
+            ticks: scene.one_in(2) || batch > 1 && !may_rely_on_flush,
+            fault_odds: scene.pick(&[None, Some(200), Some(30)]),
+        };
+        self.nodes.push(Node { role: Role::Bolt(habits), workers, inputs, volume });
+    }
+
+    /// The bolts that subscribe to `node`, and how.
+    pub(super) fn subscribers(&self, node: usize) -> impl Iterator<Item = (usize, Grouping)> {
+        (node + 1..self.nodes.len()).filter_map(move |bolt| Some((bolt, self.edge(node, bolt)?)))
+    }
+
+    pub(super) fn edge(&self, from: usize, to: usize) -> Option<Grouping> {
+        self.nodes[to].inputs.iter().find(|input| input.0 == from).map(|input| input.1)
+    }
+}

@@ -1,0 +1,166 @@
+//! Random Trident topologies that count numbers by key, with progress and state in one store.
+
+mod auditor;
+mod source;
+mod store;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use microburst::prelude::*;
+use microburst::store::{MemoryStore, Store};
+use microburst::trident::{
+    Count, Kind, MapState, Opaque, Reducer, StoreMap, Transactional, TridentBuilder, TridentStream,
+};
+use microburst::{Problem, Topology};
+
+use crate::network::Host;
+use crate::scene::Scene;
+use crate::settings::Settings;
+use crate::world::Workload;
+use auditor::Auditor;
+use source::Numbers;
+use store::SharedStore;
+
+#[derive(Debug)]
+struct Plan {
+    /// Each one's kind and number of tasks. Their streams are merged.
+    spouts: Vec<(Kind, usize)>,
+    state: Kind,
+    in_flight: usize,
+    /// The numbers of tasks that pass tuples on, and that write state.
+    tasks: [usize; 2],
+    is_shuffled: bool,
+    is_reduced: bool,
+    fault_odds: Option<usize>,
+    store_odds: Option<usize>,
+}
+
+struct Counting {
+    scene: Scene,
+    settings: Settings,
+    plan: Plan,
+    sources: Vec<Numbers>,
+    values: MemoryStore,
+    auditor: Auditor,
+}
+
+pub(crate) fn draw(scene: &Scene, settings: Settings) -> Box<dyn Workload> {
+    let kind = || scene.pick(&[Kind::Transactional, Kind::Opaque]);
+    let spouts = (0..scene.pick(&[1, 1, 1, 2])).map(|_| (kind(), scene.number(1..=2)));
+    let spouts: Vec<_> = spouts.collect();
+    let plan = Plan {
+        state: if spouts.iter().any(|it| it.0 == Kind::Opaque) { Kind::Opaque } else { kind() },
+        spouts,
+        in_flight: scene.number(1..=3),
+        tasks: [scene.number(1..=2), scene.number(1..=3)],
+        is_shuffled: scene.one_in(2),
+        is_reduced: scene.one_in(2),
+        fault_odds: scene.pick(&[None, Some(100), Some(20)]),
+        store_odds: scene.pick(&[None, Some(100), Some(20)]),
+    };
+    scene.describe(&plan);
+    let source = |_| Numbers::draw(scene, settings, plan.fault_odds);
+    Box::new(Counting {
+        scene: scene.clone(),
+        settings,
+        sources: plan.spouts.iter().map(source).collect(),
+        values: MemoryStore::new(),
+        auditor: Auditor::new(scene, plan.fault_odds),
+        plan,
+    })
+}
+
+/// Half of the numbers share a key. The others have one each, which an opaque replay may not bring back.
+fn key_of(number: u64) -> u64 {
+    if number.is_multiple_of(2) { 0 } else { number }
+}
+
+#[derive(Clone)]
+struct Tally;
+
+impl Reducer<u64> for Tally {
+    type Value = u64;
+
+    fn init(&self) -> u64 {
+        0
+    }
+
+    fn reduce(&self, count: &mut u64, _: Input<u64>) {
+        *count += 1;
+    }
+}
+
+/// Fails the batch now and then.
+fn trip(scene: &Scene, odds: Option<usize>) -> Result<(), Failure> {
+    if scene.strikes(odds, "batch failed") { Err(Failure::new("as planned")) } else { Ok(()) }
+}
+
+impl Counting {
+    fn counts(
+        &self,
+        store: Arc<dyn Store>,
+    ) -> Result<MapState<u64, u64, StoreMap<u64, u64>>, Failure> {
+        let map = StoreMap::open(store, "counts")?;
+        Ok(match self.plan.state {
+            Kind::Opaque => MapState::opaque(map),
+            _ => MapState::transactional(map),
+        })
+    }
+
+    fn numbers<'t>(&self, topology: &'t TridentBuilder) -> TridentStream<'t, u64> {
+        let stream = |(index, source): (usize, &Numbers)| {
+            let (name, source) = (format!("numbers-{index}"), source.clone());
+            match self.plan.spouts[index] {
+                (Kind::Opaque, tasks) => topology.stream(&name, tasks, Opaque(source)),
+                (_, tasks) => topology.stream(&name, tasks, Transactional(source)),
+            }
+        };
+        self.sources.iter().enumerate().map(stream).reduce(TridentStream::merge).expect("a spout")
+    }
+}
+
+impl Workload for Counting {
+    fn build(&self, host: &Host, config: Config) -> Result<(Topology, Config), Failure> {
+        let Plan { in_flight, tasks, fault_odds, store_odds, .. } = self.plan;
+        let store: Arc<dyn Store> = Arc::new(SharedStore {
+            values: self.values.clone(),
+            scene: self.scene.clone(),
+            host: host.clone(),
+            outage_odds: store_odds,
+            crash_odds: self.settings.has_crashes.then_some(25),
+            max_batches: in_flight + 1,
+        });
+        let counts = self.counts(Arc::clone(&store))?;
+        let topology = TridentBuilder::new("counting").store(store).max_in_flight(in_flight);
+        let (mut numbers, scene) = (self.numbers(&topology), self.scene.clone());
+        if self.plan.is_shuffled {
+            numbers = numbers.shuffle().parallelism(tasks[0]).flat_map(move |number, out| {
+                trip(&scene, fault_odds).and_then(|()| Ok(out.emit(number)?))
+            });
+        }
+        let groups = numbers.parallelism(tasks[1]).group_by(|number| key_of(number.to_native()));
+        let persisted = match self.plan.is_reduced {
+            true => groups.persistent_reduce("counts", &counts, Tally),
+            false => groups.persistent_aggregate("counts", &counts, Count),
+        };
+        persisted.new_values().global().partition_persist("audit", &self.auditor, Auditor::see);
+        Ok(topology.build()?.into_parts(config))
+    }
+
+    fn is_done(&self) -> bool {
+        self.sources.iter().all(Numbers::is_committed)
+    }
+
+    fn judge(&self, _: &[Problem], _: bool) {
+        let mut expected = BTreeMap::new();
+        for number in self.sources.iter().flat_map(Numbers::all) {
+            *expected.entry(key_of(number)).or_default() += 1;
+        }
+        let entries = self.counts(Arc::new(self.values.clone())).and_then(|it| it.entries());
+        let totals: BTreeMap<u64, u64> =
+            entries.expect("the state is readable").into_iter().collect();
+        self.scene
+            .require(totals == expected, || format!("totals are {totals:?}, not {expected:?}"));
+    }
+}

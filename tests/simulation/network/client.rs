@@ -24,6 +24,8 @@ pub(super) struct Client {
     /// A send was refused, so the sender waits to hear of room.
     was_full: bool,
     closes_by: Option<Duration>,
+    /// Its process is gone, so it writes nothing more and says no goodbye.
+    is_dead: bool,
     pub(super) events: VecDeque<Event>,
 }
 
@@ -47,6 +49,7 @@ impl Client {
             written: 0,
             was_full: false,
             closes_by: None,
+            is_dead: false,
             events: VecDeque::new(),
         }
     }
@@ -85,7 +88,11 @@ impl Client {
 
     /// A real close blocks. Here the client goes on alone, until it has written all or its time is up.
     pub(super) fn close_by(&mut self, deadline: Duration) {
-        self.closes_by = Some(self.closes_by.map_or(deadline, |earlier| earlier.min(deadline)));
+        self.closes_by.get_or_insert(deadline);
+    }
+
+    pub(super) fn die(&mut self) {
+        (self.closes_by, self.is_dead) = (Some(Duration::ZERO), true);
     }
 
     fn is_closed(&mut self, conditions: &mut Conditions) -> bool {
@@ -122,7 +129,7 @@ impl Client {
         let (peer, ends) = (stream.peer, (self.from, self.to));
         match stream.client_end {
             End::Gone => return false,
-            End::FailsAt(at) if self.closes_by != Some(Duration::ZERO) && conditions.is_due(at) => {
+            End::FailsAt(at) if !self.is_dead && conditions.is_due(at) => {
                 stream.client_end = End::Gone;
                 self.lose(stream, conditions);
                 return true;
@@ -135,8 +142,8 @@ impl Client {
             self.state = State::Up;
             self.events.push_back(Event::Up { peer, address: address(self.to), handshake: None });
         }
-        let (before, is_dead) = (self.queued_bytes, self.closes_by == Some(Duration::ZERO));
-        while let Some(message) = self.queue.front().filter(|_| self.state == State::Up && !is_dead)
+        let (before, may_write) = (self.queued_bytes, self.state == State::Up && !self.is_dead);
+        while let Some(message) = self.queue.front().filter(|_| may_write)
             && stream.unread_bytes < conditions.settings.buffer_bytes
         {
             let mut piece = &message[self.written..];
@@ -155,7 +162,7 @@ impl Client {
         if self.is_closed(conditions) {
             let at = conditions.after_latency();
             stream.client_end = End::Gone;
-            stream.server_end.fail_at(if is_dead { at + SILENCE } else { at });
+            stream.server_end.fail_at(if self.is_dead { at + SILENCE } else { at });
             conditions.is_due(at);
         }
         comes_up | (self.queued_bytes < before && std::mem::take(&mut self.was_full))

@@ -164,8 +164,7 @@ impl Network {
     /// The process is gone, with whatever its clients had yet to write.
     fn exit(&mut self, worker: usize) {
         self.stop_listening(worker);
-        let clients = self.clients.iter_mut().filter(|client| client.from == worker);
-        clients.for_each(|client| client.close_by(Duration::ZERO));
+        self.clients.iter_mut().filter(|client| client.from == worker).for_each(Client::die);
     }
 
     fn stop_listening(&mut self, worker: usize) {

@@ -9,6 +9,7 @@ use crate::store::LocalStores;
 use crate::{Cluster, transport};
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a process has one")]
 pub(super) enum Membership {
     Alone,
     /// A list of addresses, or a StatefulSet's names.

@@ -6,6 +6,10 @@ use zookeeper_client::{Client, Error};
 
 use crate::store::StoreError;
 
+/// A server that is starting may accept a connection and never answer. However long the session may
+/// last, another connection is tried after this.
+const MAX_SILENCE: Duration = Duration::from_secs(4);
+
 /// A blocking connection to ZooKeeper that opens on first use, and again after it is lost.
 #[derive(Debug)]
 pub(crate) struct Session {
@@ -33,6 +37,7 @@ impl Session {
             return Ok(client.clone());
         }
         let connector = Client::connector().with_session_timeout(self.timeout);
+        let connector = connector.with_connection_timeout(MAX_SILENCE.min(self.timeout * 2 / 5));
         Ok(current.insert(block_on(connector.connect(&self.servers))?).clone())
     }
 

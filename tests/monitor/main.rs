@@ -3,7 +3,7 @@
 
 mod prometheus;
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use microburst::monitor::Monitor;
 use microburst::prelude::*;
 use microburst::testkit::Simulation;
 use microburst::{Cluster, Topology};
+use socket2::{Domain, Socket, Type};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -37,6 +38,16 @@ fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(began.elapsed() < PATIENCE, "never happened: {what}");
         thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// A port that no other test gets while the socket lives, and that a server can still listen on. A
+/// listener would not do: a child that another test is starting keeps it open past its drop.
+fn reserve_port() -> (Socket, SocketAddr) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    (socket, address)
 }
 
 /// The values of the samples whose lines hold all these parts.
@@ -91,19 +102,17 @@ fn monitored() -> (Simulation, microburst::Feed<u64>, Monitor) {
 
 /// The first of two workers, its monitor, and what starts the second.
 fn first_of_two() -> (impl Sized, Monitor, impl FnOnce() -> microburst::Running) {
-    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let addresses = listeners.each_ref().map(|it| it.local_addr().unwrap().to_string());
-    let [first, second] = listeners;
-    let start = move |worker: usize, reserved: TcpListener| {
-        let ((topology, feed), cluster) = (topology(), Cluster::new(worker, &addresses));
-        drop(reserved);
+    let reserved = [(); 2].map(|()| reserve_port());
+    let addresses = reserved.each_ref().map(|(_, address)| *address);
+    let start = move |worker: usize| {
+        let ((topology, feed), cluster) = (topology(), Cluster::new(worker, addresses));
         let config = Config::default().pin(false).place_on_workers(BOLT, [1]).cluster(cluster);
         (topology.start(config).unwrap(), feed)
     };
-    let (running, feed) = start(0, first);
+    let (running, feed) = start(0);
     feed.send(1).unwrap();
     let monitor = Monitor::bind("0", running.control()).unwrap();
-    ((running, feed), monitor, move || start(1, second).0)
+    ((running, feed, reserved), monitor, move || start(1).0)
 }
 
 #[test]
@@ -134,7 +143,7 @@ fn other_paths_and_methods_are_refused_and_dropping_it_stops_it() {
     let error = Monitor::bind(&address, (*simulation).clone()).unwrap_err();
     assert!(error.to_string().starts_with(&format!("cannot listen on {address}: ")), "{error}");
     drop(monitor);
-    TcpListener::bind(address).expect("the port is free again");
+    eventually("the port is free again", || TcpListener::bind(&address).is_ok());
 }
 
 #[test]

@@ -1,12 +1,11 @@
 //! What Prometheus itself makes of the page.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{BOLT, SPOUT, curl, eventually, first_of_two, get, monitored};
+use crate::{BOLT, SPOUT, curl, eventually, first_of_two, get, monitored, reserve_port};
 
 /// Whether promtool, which also lints, has no complaint.
 fn check(page: &str) -> Result<(), String> {
@@ -49,7 +48,7 @@ fn a_prometheus_server_gets_the_names_back_exactly() {
     let job = json!({ "job_name": "workers", "scrape_interval": "1s", "static_configs": targets });
     let config = json!({ "scrape_configs": [job] }).to_string();
     fs::write(scratch.path().join("config.yml"), config).unwrap();
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let (_reserved, address) = reserve_port();
     let mut prometheus = Command::new("prometheus");
     prometheus.args(["--config.file=config.yml", "--storage.tsdb.path=data"]);
     prometheus.arg(format!("--web.listen-address={address}")).stderr(Stdio::null());

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use microburst::store::{Store, ZooKeeperStore};
+use microburst::store::{Store, Transaction, ZooKeeperStore};
 use tempfile::TempDir;
 
 use super::lab::{HUB, Host};
@@ -17,7 +17,7 @@ use crate::server::{Server, comes_true};
 pub(crate) struct Fleet {
     pub(crate) hosts: [Host; 4],
     zookeeper: Server,
-    reader: ZooKeeperStore,
+    nodes: ZooKeeperStore,
     dir: TempDir,
     writer: Option<(Sender<()>, JoinHandle<()>)>,
 }
@@ -53,11 +53,11 @@ impl Fleet {
                 }
             }
         });
-        let reader = ZooKeeperStore::new(&server, "/fleet").unwrap();
+        let nodes = ZooKeeperStore::new(&server, "/fleet").unwrap();
         Self {
             hosts: [0, 1, 2, 3].map(Host::new),
             zookeeper,
-            reader,
+            nodes,
             dir,
             writer: Some((stop, writer)),
         }
@@ -97,13 +97,19 @@ impl Fleet {
     }
 
     fn read(&self, key: &str) -> Option<String> {
-        self.reader.get(key).ok().flatten().map(|value| String::from_utf8(value).unwrap())
+        self.nodes.get(key).ok().flatten().map(|value| String::from_utf8(value).unwrap())
     }
 
     /// The host whose worker has `index` in ZooKeeper.
     pub(crate) fn holder(&self, index: usize) -> Option<usize> {
         let entry = self.read(&format!("members/workers/{index}"))?;
         self.hosts.iter().position(|host| entry.ends_with(&host.address))
+    }
+
+    /// Leaves the trace of another process that has had `index`.
+    pub(crate) fn usurp(&self, index: usize) {
+        let holder = Transaction::new().put(format!("members/holders/{index}"), "another");
+        self.nodes.commit(&holder).unwrap();
     }
 
     /// Waits until the text, as long as it is now, is acked and the store says so.

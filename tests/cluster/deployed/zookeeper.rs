@@ -82,6 +82,14 @@ fn claims_are_refused_kept_and_released() {
         spare.terminate();
         assert!(!spare.exits_with(0).contains("claimed an index"));
 
+        // A worker that finds itself replaced ends, and takes no other with it.
+        let host = fleet.holder(2).unwrap();
+        fleet.usurp(2);
+        let log = workers[host].take().unwrap().exits_with(1);
+        assert!(log.contains("another process has claimed the index of this worker, 2"), "{log}");
+        workers[host] = Some(fleet.start(host));
+        fleet.catch_up();
+
         workers[0].as_ref().unwrap().terminate();
         workers.into_iter().flatten().for_each(|worker| drop(worker.exits_with(0)));
     });

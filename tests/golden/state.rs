@@ -1,0 +1,103 @@
+//! `state` is the folder of a `FileStore` in which Trident was stopped halfway through a text, with
+//! batches in flight.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use microburst::Line;
+use microburst::prelude::*;
+use microburst::store::{FileStore, Lease, Store};
+use microburst::testkit::Simulation;
+use microburst::trident::{
+    Batch, Count, FileRange, Files, MapState, Opaque, PartitionedSpout, Readiness, ReplayableSpout,
+    StoreMap, Transactional, TridentBuilder,
+};
+
+use crate::golden;
+
+const TEXT: &str = "one\ntwo\none\nthree\none\ntwo\nfour\none\n";
+
+type Counts = MapState<String, u64, StoreMap<String, u64>>;
+
+/// One file, whose position is stored under a name that does not depend on where it lies.
+#[derive(Clone)]
+struct Text(Files);
+
+impl Text {
+    fn path(&mut self) -> Result<String, Failure> {
+        Ok(self.0.partitions()?.remove(0))
+    }
+}
+
+impl PartitionedSpout for Text {
+    type Output = Line;
+    type Position = FileRange;
+
+    fn partitions(&mut self) -> Result<Vec<String>, Failure> {
+        Ok(vec!["/the text".into()])
+    }
+
+    fn is_ready(&mut self, _: &str, read: Option<&FileRange>) -> Result<Readiness, Failure> {
+        self.path().and_then(|path| self.0.is_ready(&path, read))
+    }
+
+    fn emit_new(
+        &mut self,
+        batch: Batch,
+        _: &str,
+        read: Option<&FileRange>,
+        out: &mut Emitter<Line>,
+    ) -> Result<FileRange, Failure> {
+        self.path().and_then(|path| self.0.emit_new(batch, &path, read, out))
+    }
+}
+
+impl ReplayableSpout for Text {
+    fn emit_again(
+        &mut self,
+        batch: Batch,
+        _: &str,
+        range: &FileRange,
+        out: &mut Emitter<Line>,
+    ) -> Result<(), Failure> {
+        self.path().and_then(|path| self.0.emit_again(batch, &path, range, out))
+    }
+}
+
+/// Counts the lines twice: with a transactional spout and map, and with opaque ones.
+fn start(store: &Arc<dyn Store>, dir: &Path) -> (Simulation, [Counts; 2]) {
+    fs::write(dir.join("text"), TEXT).unwrap();
+    let text = Text(Files::open([dir.join("text")]).unwrap().batch_lines(1));
+    let map = |name| StoreMap::open(Arc::clone(store), name).unwrap();
+    let counts = [MapState::transactional(map("exact")), MapState::opaque(map("undone"))];
+    let topology = TridentBuilder::new("golden").store(Arc::clone(store)).max_in_flight(2);
+    let streams = [
+        ("exact", topology.stream("transactional", 1, Transactional(text.clone()))),
+        ("undone", topology.stream("opaque", 1, Opaque(text))),
+    ];
+    for ((name, stream), counts) in streams.into_iter().zip(&counts) {
+        stream.group_by_ref(|line| line.text.as_str()).persistent_aggregate(name, counts, Count);
+    }
+    let (topology, config) = topology.build().unwrap().into_parts(Config::default());
+    (Simulation::new(topology, config).unwrap(), counts)
+}
+
+fn read(counts: &Counts) -> Vec<Option<u64>> {
+    counts.multi_get(&["one", "two", "three", "four"].map(String::from)).unwrap()
+}
+
+#[test]
+fn trident_resumes_from_a_store_of_version_1() {
+    let dir = tempfile::tempdir().unwrap();
+    for name in ["format", "store.redb"] {
+        fs::copy(golden("state").join(name), dir.path().join(name)).unwrap();
+    }
+    let store: Arc<dyn Store> = Arc::new(FileStore::open(&dir).unwrap());
+    assert_eq!(Lease::claim(&*store, "trident/spouts/opaque/master").unwrap().epoch(), 2);
+
+    let (simulation, counts) = start(&store, dir.path());
+    assert_eq!(counts.each_ref().map(read), [[Some(2), Some(1), Some(1), None]; 2]);
+    simulation.finish().unwrap();
+    assert_eq!(counts.each_ref().map(read), [[Some(4), Some(2), Some(1), Some(1)]; 2]);
+}

@@ -11,6 +11,9 @@ const ENDLESS: Duration = Duration::from_secs(60);
 /// Longer than any fault.
 const LONG_PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// So small that the largest rings start at 4 KiB, and grow.
+const RING_BUDGET_BYTES: usize = 32 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) workers: usize,
@@ -38,7 +41,7 @@ impl Settings {
         let settings = Self {
             workers: scene.pick(&[2, 2, 3]),
             executors: scene.number(1..=3),
-            ring_bytes: scene.pick(&[64, 128, 256, 1024]),
+            ring_bytes: scene.pick(&[64, 128, 256, 1024, 16 << 10]),
             credit_bytes: scene.pick(&[1, 100, 400, 4000]),
             buffer_bytes: scene.pick(&[1, 200, 1000, 100_000]),
             latency: Duration::from_micros(scene.pick(&[50, 500, 3000])),
@@ -71,6 +74,7 @@ impl Settings {
             .executors(self.executors)
             .pin(false)
             .ring_bytes(self.ring_bytes)
+            .ring_budget_bytes(RING_BUDGET_BYTES)
             .max_pending(self.max_pending)
             .message_timeout(self.message_timeout)
     }

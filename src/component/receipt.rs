@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
@@ -56,7 +57,7 @@ impl Receipt<'_> {
         self.verdict.set(None);
         DetachedReceipt {
             anchors: self.lineage.anchors.into(),
-            children: self.lineage.children.clone(),
+            children: self.lineage.children.get().into(),
             verdict: Signal::Fail,
             mailbox: Arc::clone(self.mailbox),
         }
@@ -64,10 +65,13 @@ impl Receipt<'_> {
 }
 
 /// A [`Receipt`] that can be stored and sent to other threads. Dropping it fails the tuple.
+///
+/// [`Bolt`](crate::Bolt) has an example, and `examples/access_log.rs` sends them to a thread.
 #[must_use = "a receipt that is dropped fails its tuple"]
 pub struct DetachedReceipt {
     anchors: SmallVec<[AnchorBytes; 1]>,
-    children: Cell<u64>,
+    /// Atomic only so that the receipt is `Sync`, which `?` asks of a channel's error that holds one.
+    children: AtomicU64,
     /// What dropping it posts.
     verdict: Signal,
     mailbox: Arc<Mailbox>,
@@ -90,7 +94,7 @@ impl DetachedReceipt {
 
 impl Drop for DetachedReceipt {
     fn drop(&mut self) {
-        self.mailbox.post(self.verdict, &self.anchors, self.children.get());
+        self.mailbox.post(self.verdict, &self.anchors, *self.children.get_mut());
     }
 }
 
@@ -107,6 +111,8 @@ impl fmt::Debug for DetachedReceipt {
 }
 
 /// The parents of a new tuple: a receipt, or a pair, array, slice, `Vec` or `VecDeque` of them.
+///
+/// Only Microburst implements it.
 pub trait Anchors {
     #[doc(hidden)]
     fn each(&self, visit: &mut dyn FnMut(Lineage));
@@ -132,12 +138,11 @@ impl Anchors for Receipt<'_> {
 
 impl Anchors for DetachedReceipt {
     fn each(&self, visit: &mut dyn FnMut(Lineage)) {
-        self.only().into_iter().for_each(visit);
-    }
-
-    #[inline]
-    fn only(&self) -> Option<Lineage<'_>> {
-        Some(Lineage { anchors: &self.anchors, children: &self.children })
+        let edges = Cell::new(0);
+        visit(Lineage { anchors: &self.anchors, children: &edges });
+        if edges.get() != 0 {
+            self.children.fetch_xor(edges.get(), Ordering::Relaxed);
+        }
     }
 }
 

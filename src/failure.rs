@@ -8,7 +8,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// A component's error. `?` makes one from any standard error.
 ///
 /// From a bolt's `execute` it fails that one tuple, unless it is [`fatal`](Self::fatal). From a
-/// factory, a spout or a hook it ends the run.
+/// factory, a spout or a hook it ends the run. A spout replays what has failed, so send input that can
+/// never succeed to a stream of its own.
+///
+/// ```
+/// use microburst::prelude::*;
+///
+/// fn store(text: Input<String>, _: &mut Emitter<()>) -> Result<(), Failure> {
+///     let folder = std::env::var("FOLDER").map_err(Failure::fatal)?;
+///     std::fs::write(format!("{folder}/latest"), text.as_bytes())?;
+///     Ok(())
+/// }
+/// ```
 pub struct Failure(Box<Inner>);
 
 struct Inner {

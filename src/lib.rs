@@ -22,6 +22,24 @@
 //! running.wait()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Features
+//!
+//! None is on by default, and that build is pure Rust with no async runtime.
+//!
+//! | Feature | Adds | Needs |
+//! |---|---|---|
+//! | `cluster` | `cluster::run`: a worker's entry point, with settings from TOML | |
+//! | `http` | `monitor::Monitor` and `drpc::HttpServer` | |
+//! | `kafka` | The `kafka` module | A C and C++ compiler, CMake, OpenSSL, zlib |
+//! | `recording` | The `recording` module | A C compiler |
+//! | `tls` | `transport::Tls` | A C compiler |
+//! | `zookeeper` | ZooKeeper as a store, for membership and for finding brokers | |
+//!
+//! # Stability
+//!
+//! What this documentation shows is the API. Hidden items serve the tuple attribute and Microburst's
+//! other crates, and may change in any release. [`rkyv`] 0.8, `bytes` 1 and `serde` 1 appear in the API.
 
 // Lets the tuple attribute's output name this crate from inside it.
 extern crate self as microburst;
@@ -31,6 +49,7 @@ mod ack;
 pub mod cluster;
 mod component;
 mod config;
+mod debug;
 pub mod drpc;
 mod failure;
 mod file;
@@ -127,6 +146,9 @@ mod pages {
 
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+
+    #[doc = include_str!("../docs/transport.md")]
+    struct Transport;
 
     #[doc = include_str!("../tests/refusals.md")]
     struct Refusals;

@@ -7,6 +7,19 @@ use std::time::Duration;
 use crate::{Metrics, TaskId, transport};
 
 /// The account of a finished run, as this worker saw it.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use microburst::{FileSpout, Problem};
+///
+/// let mut topology = TopologyBuilder::new("absent");
+/// topology.spout("lines", 1, |_| FileSpout::open("no such file"));
+///
+/// let error = topology.build()?.run(Config::default()).unwrap_err();
+/// let report = error.report().expect("it started");
+/// assert!(matches!(&report.problems[0], Problem::TaskFailed { component, .. } if component == "lines"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
@@ -142,6 +155,7 @@ impl fmt::Display for Because<'_> {
 pub enum StartError {
     /// A setting is out of range.
     #[error("{setting} must be {rule}")]
+    #[non_exhaustive]
     Config {
         /// The setting's name.
         setting: &'static str,
@@ -150,6 +164,7 @@ pub enum StartError {
     },
     /// A core in [`Config::cores`](crate::Config::cores) is not available to this process.
     #[error("core {core} is not among the allowed cores {allowed:?}")]
+    #[non_exhaustive]
     ImpossibleCore {
         /// The core that was asked for.
         core: usize,
@@ -158,6 +173,7 @@ pub enum StartError {
     },
     /// A placement or a tap cannot be met.
     #[error("the configuration for `{component}` is wrong: {cause}")]
+    #[non_exhaustive]
     Component {
         /// The id that the configuration names.
         component: String,
@@ -166,6 +182,7 @@ pub enum StartError {
     },
     /// A worker's address cannot be used.
     #[error("worker address `{address}`: {cause}")]
+    #[non_exhaustive]
     Address {
         /// The address as given.
         address: String,

@@ -28,6 +28,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use crate::debug::impl_debug;
 use crate::runtime::{Clock, Executor, wire};
 use crate::{
     Accepts, Component, Config, Control, Counts, Declarer, Failure, IntoComponent, Next, Output,
@@ -39,11 +40,27 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(3600);
 
 /// A whole topology under test. It dereferences to the run's [`Control`].
+///
+/// ```
+/// use microburst::prelude::*;
+/// use microburst::testkit::Simulation;
+///
+/// let mut topology = TopologyBuilder::new("simulated");
+/// let (feed, _) = topology.feed::<u64>("numbers", 16);
+/// let mut simulation = Simulation::new(topology.build()?, Config::default())?;
+///
+/// feed.send(1)?;
+/// simulation.settle();
+/// assert_eq!(simulation.metrics().of("numbers").acked, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Simulation {
     control: Control,
     executors: Vec<Executor>,
     now: Arc<Mutex<Instant>>,
 }
+
+impl_debug!(Simulation { control });
 
 impl Simulation {
     /// Opens the components. Unless `config` says otherwise there is one executor, and the seed is 0.
@@ -168,6 +185,8 @@ pub struct BoltTest<T, U> {
     source: Waker,
     output: Output<U>,
 }
+
+impl_debug!(BoltTest < T, U > { simulation });
 
 impl<T: Tuple + Send, U: Tuple + Send> BoltTest<T, U> {
     /// Makes and opens the bolt.

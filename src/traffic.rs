@@ -47,6 +47,19 @@ pub(crate) fn handshake(graph: &Graph) -> Handshake {
 }
 
 /// A topology's components and streams, as its handshake gives them.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use microburst::TaskId;
+/// use microburst::traffic::Catalog;
+///
+/// let mut topology = TopologyBuilder::new("listed");
+/// topology.feed::<u64>("numbers", 16);
+///
+/// let catalog = Catalog::from_handshake(&topology.build()?.handshake())?;
+/// assert_eq!(catalog.component_of(TaskId(1)), Some("numbers"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Catalog {

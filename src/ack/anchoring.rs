@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::{Anchor, AnchorBytes, Random, RootId};
+use crate::debug::impl_debug;
 use crate::flow::Run;
 use crate::{Anchors, EmitError};
 
@@ -13,6 +14,8 @@ pub struct Lineage<'a> {
     /// The XOR of the edges to the parent's children, which its ack will carry.
     pub(crate) children: &'a Cell<u64>,
 }
+
+impl_debug!(Lineage<'a> {});
 
 /// The trees that an emitter's tuples join.
 #[derive(Clone, Copy)]

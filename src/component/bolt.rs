@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use super::{Component, Emitter, Receipt};
+use crate::debug::impl_debug;
 use crate::{Failure, Input, Tuple};
 
 /// A bolt whose tuples are anchored and acked for it. Implement it once for each input type.
@@ -77,6 +78,8 @@ pub struct FnBolt<F, T, U> {
     closure: F,
     _types: PhantomData<fn(T) -> U>,
 }
+
+impl_debug!(FnBolt < F, T, U > {});
 
 impl<F, T, U> FnBolt<F, T, U> {
     pub(crate) fn new(closure: F) -> Self {

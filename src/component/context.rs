@@ -42,6 +42,14 @@ pub struct Source<'a> {
 }
 
 /// A task's place in the running topology. It is cheap to clone, and may go to other threads.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use microburst::FileSpout;
+///
+/// let own_part = |task: &TaskContext| FileSpout::open(format!("part-{}.txt", task.task_index()));
+/// TopologyBuilder::new("parts").spout("lines", 4, own_part);
+/// ```
 #[derive(Clone)]
 pub struct TaskContext {
     pub(crate) run: Arc<RunState>,

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::{Anchors, Source, TaskContext, TaskId};
 use crate::ack::Anchoring;
+use crate::debug::impl_debug;
 use crate::flow::Outbox;
 use crate::runtime::Collector;
 use crate::{AsTuple, StreamId, Tuple};
@@ -13,6 +14,20 @@ use crate::{AsTuple, StreamId, Tuple};
 ///
 /// It never blocks. What does not fit downstream waits in a spill, and the task gets no more input
 /// until that has drained. Tuples leave when the task's turn ends.
+///
+/// ```
+/// use microburst::prelude::*;
+///
+/// const BLANKS: StreamId<()> = StreamId::new("blanks");
+///
+/// fn trim(text: Input<String>, out: &mut Emitter<String>) -> Result<(), Failure> {
+///     match text.trim() {
+///         "" => out.to(BLANKS)?.emit(())?,
+///         trimmed => out.emit(trimmed)?,
+///     }
+///     Ok(())
+/// }
+/// ```
 pub struct Emitter<'a, T> {
     collector: &'a mut Collector,
     outbox: &'a mut Outbox,
@@ -21,6 +36,8 @@ pub struct Emitter<'a, T> {
     anchoring: Anchoring<'a>,
     _type: PhantomData<fn(T) -> T>,
 }
+
+impl_debug!(Emitter<'a, T> {});
 
 impl<'a, T: Tuple> Emitter<'a, T> {
     /// An emitter for the default stream of a component whose `Output` is `T`.
@@ -121,6 +138,7 @@ impl<'a, T: Tuple> Emitter<'a, T> {
 pub enum EmitError {
     /// Its archive is above [`Config::max_tuple_bytes`](crate::Config::max_tuple_bytes).
     #[error("the tuple is above the limit of {limit} bytes")]
+    #[non_exhaustive]
     TooLarge {
         /// The limit.
         limit: usize,
@@ -130,6 +148,7 @@ pub enum EmitError {
     Unserializable(String),
     /// A [`Values`](crate::Values) tuple does not have one value for each of the stream's fields.
     #[error("the tuple has {values} values, and its stream {fields} fields")]
+    #[non_exhaustive]
     WrongArity {
         /// The number of values.
         values: usize,
@@ -144,6 +163,7 @@ pub enum EmitError {
     DirectStream(String),
     /// `emit_direct` or a custom grouping named a task that is not one of its subscribers.
     #[error("task {task} does not subscribe to stream `{stream}` by {grouping} grouping")]
+    #[non_exhaustive]
     NotSubscribed {
         /// The task that was named.
         task: TaskId,
@@ -158,6 +178,7 @@ pub enum EmitError {
     /// One call has emitted more than [`Config::max_spill_bytes`](crate::Config::max_spill_bytes)
     /// beyond what a receiver had room for.
     #[error("more than {limit} bytes are waiting for one receiver")]
+    #[non_exhaustive]
     SpillFull {
         /// The limit.
         limit: usize,

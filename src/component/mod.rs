@@ -27,6 +27,25 @@ use crate::{Failure, Tuple};
 ///
 /// An error from a hook ends the run. Tuples that a hook emits belong to no tree, unless it anchors
 /// them to receipts that it holds.
+///
+/// ```
+/// use microburst::prelude::*;
+///
+/// /// Emits what has been counted since the last tick.
+/// struct Rate(u64);
+///
+/// impl Component for Rate {
+///     type Output = u64;
+///
+///     fn tick(&mut self, out: &mut Emitter<u64>) -> Result<(), Failure> {
+///         Ok(out.emit(std::mem::take(&mut self.0))?)
+///     }
+///
+///     fn finish(&mut self, out: &mut Emitter<u64>) -> Result<(), Failure> {
+///         self.tick(out)
+///     }
+/// }
+/// ```
 #[expect(unused_variables, reason = "the names document the defaults")]
 pub trait Component: 'static {
     /// The tuple type of the default stream: `()` for a component that emits nothing on it.
@@ -38,7 +57,8 @@ pub trait Component: 'static {
     }
 
     /// Called at the interval set by [`tick_every`](crate::Declarer::tick_every). A bolt gets no ticks
-    /// while its output is held back; a spout always does.
+    /// while its output is held back; a spout always does. The end of the input brings no last tick, so
+    /// emit what is left from [`finish`](Self::finish).
     fn tick(&mut self, out: &mut Emitter<Self::Output>) -> Result<(), Failure> {
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::{EmitError, Emitter, TaskId};
 use crate::ack::{Anchoring, Pending, RootId};
+use crate::debug::impl_debug;
 use crate::flow::Outbox;
 use crate::runtime::Collector;
 use crate::{AsTuple, StreamId, Tuple};
@@ -43,6 +44,8 @@ pub struct SpoutEmitter<'a, T, Id> {
     emitter: Emitter<'a, T>,
     roots: &'a mut Roots<Id>,
 }
+
+impl_debug!(SpoutEmitter<'a, T, Id> {});
 
 impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
     #[inline]
@@ -94,6 +97,19 @@ impl<T, Id> DerefMut for SpoutEmitter<'_, T, Id> {
 
 /// A message that a spout is emitting. If it is dropped without [`commit`](Self::commit), its tuples
 /// still travel, and nobody hears of their fate.
+///
+/// ```
+/// use microburst::prelude::*;
+///
+/// fn emit_words(line: &str, id: u64, out: &mut SpoutEmitter<String, u64>) -> Result<(), Failure> {
+///     let mut message = out.root();
+///     for word in line.split_ascii_whitespace() {
+///         message.emit(word)?;
+///     }
+///     message.commit(id);
+///     Ok(())
+/// }
+/// ```
 #[must_use = "a message is tracked only once it is committed"]
 pub struct Root<'a, T, Id> {
     emitter: Emitter<'a, T>,
@@ -101,6 +117,8 @@ pub struct Root<'a, T, Id> {
     id: Option<RootId>,
     edges: Cell<u64>,
 }
+
+impl_debug!(Root<'a, T, Id> {});
 
 impl<T: Tuple, Id> Root<'_, T, Id> {
     /// As [`Emitter::emit`], on the default stream.

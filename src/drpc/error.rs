@@ -11,6 +11,7 @@ pub enum DrpcError {
     UnknownFunction(String),
     /// The argument is above [`Limits::max_request_bytes`](super::Limits::max_request_bytes).
     #[error("the request is above the limit of {limit} bytes")]
+    #[non_exhaustive]
     TooLarge {
         /// The limit.
         limit: usize,

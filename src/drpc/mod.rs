@@ -29,9 +29,11 @@ mod exchange;
 mod http;
 
 pub use call::Call;
+#[doc(hidden)]
+pub use components::CallIdRef;
 pub use components::{
-    ArchivedCallId, ArchivedReply, ArchivedRequest, CallId, CallIdRef, DrpcSpout, Reply, ReplyRef,
-    Request, RequestRef, ReturnResults,
+    ArchivedCallId, ArchivedReply, ArchivedRequest, CallId, DrpcSpout, Reply, ReplyRef, Request,
+    RequestRef, ReturnResults,
 };
 pub use error::DrpcError;
 pub use exchange::{Drpc, DrpcCounts, Limits};

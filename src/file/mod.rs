@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use reader::{Piece, Reader};
 
+use crate::debug::impl_debug;
 use crate::{Component, Drain, FailReason, Failure, Next, Spout, SpoutEmitter};
 
 /// A line of a file, without its line end.
@@ -25,6 +26,14 @@ pub struct Line {
 /// Files are UTF-8, with or without a byte-order mark, and lines end in LF, CRLF or CR. A line stays in
 /// memory until it is acked, so pipes work too; give the spout a dedicated thread if reading can block.
 /// Each task reads the files that its factory names.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use microburst::FileSpout;
+///
+/// let read = |_: &TaskContext| FileSpout::open_all(["a.log", "b.log"]).map(|it| it.max_attempts(3));
+/// let lines = TopologyBuilder::new("logs").spout("lines", 1, read).output();
+/// ```
 pub struct FileSpout {
     unread: VecDeque<PathBuf>,
     reader: Option<Reader>,
@@ -33,11 +42,15 @@ pub struct FileSpout {
     max_attempts: u32,
 }
 
+impl_debug!(FileSpout { unread });
+
 /// A [`FileSpout`]'s hold on a line that is in flight.
 pub struct LineId {
     piece: Piece,
     attempts: u32,
 }
+
+impl_debug!(LineId { attempts });
 
 /// A file cannot be read as lines of text.
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +58,7 @@ pub struct LineId {
 pub enum FileError {
     /// The system refused.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file.
         path: PathBuf,
@@ -53,6 +67,7 @@ pub enum FileError {
     },
     /// A line cannot be emitted.
     #[error("{}: line {line} {cause}", path.display())]
+    #[non_exhaustive]
     Line {
         /// The file.
         path: PathBuf,

@@ -41,6 +41,18 @@ impl TopologyBuilder {
 }
 
 /// Sends tuples into a topology, from any thread or async task.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use microburst::FeedError;
+///
+/// let mut topology = TopologyBuilder::new("fed");
+/// let (feed, _) = topology.feed::<u64>("numbers", 1);
+///
+/// feed.try_send(1)?;
+/// assert_eq!(feed.try_send(2), Err(FeedError::Full(2)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Feed<T> {
     end: Arc<End<T>>,
     unprocessed: Arc<Mutex<Vec<T>>>,

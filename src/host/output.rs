@@ -37,6 +37,22 @@ impl TopologyBuilder {
 }
 
 /// Takes tuples out of a topology, on any thread or async task. As an iterator, it blocks.
+///
+/// ```
+/// use microburst::prelude::*;
+///
+/// let mut topology = TopologyBuilder::new("echo");
+/// let (feed, numbers) = topology.feed::<u64>("numbers", 16);
+/// let numbers = numbers.output();
+/// let output = topology.output("echoes", &numbers, 16);
+///
+/// let running = topology.build()?.start(Config::default())?;
+/// (1..=3).try_for_each(|number| feed.send(number))?;
+/// feed.close();
+/// assert_eq!(output.collect::<Vec<_>>(), [1, 2, 3]);
+/// running.wait()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Output<T> {
     end: End<T>,
 }

@@ -11,6 +11,7 @@ pub enum KafkaError {
     Config(String),
     /// The brokers did not answer, or not with what was asked for.
     #[error("cannot use topic `{topic}` on Kafka at {brokers}: {reason}")]
+    #[non_exhaustive]
     Unavailable {
         /// The addresses that were tried.
         brokers: String,
@@ -21,6 +22,7 @@ pub enum KafkaError {
     },
     /// The topic does not exist.
     #[error("Kafka at {brokers} has no topic `{topic}`")]
+    #[non_exhaustive]
     MissingTopic {
         /// The addresses that were asked.
         brokers: String,
@@ -29,6 +31,7 @@ pub enum KafkaError {
     },
     /// A partition that [`StaticHosts`](super::StaticHosts) lists does not exist.
     #[error("topic `{topic}` has no partition {partition}")]
+    #[non_exhaustive]
     MissingPartition {
         /// The topic.
         topic: String,
@@ -40,6 +43,7 @@ pub enum KafkaError {
         "offset {offset} is out of range for partition {partition} of `{topic}`, which holds \
          {log:?}; set use_start_offset_time_if_out_of_range to carry on regardless"
     )]
+    #[non_exhaustive]
     OffsetOutOfRange {
         /// The topic.
         topic: String,
@@ -52,6 +56,7 @@ pub enum KafkaError {
     },
     /// Fetched data is damaged or in an unknown format, so reading on would skip records.
     #[error("cannot read records of `{topic}`: {reason}")]
+    #[non_exhaustive]
     UnreadableRecords {
         /// The topic.
         topic: String,
@@ -60,6 +65,7 @@ pub enum KafkaError {
     },
     /// Stored progress cannot be understood. It has been left as it was.
     #[error("cannot read the progress at `{key}`: {reason}")]
+    #[non_exhaustive]
     UnreadableProgress {
         /// Where it is stored.
         key: String,
@@ -68,6 +74,7 @@ pub enum KafkaError {
     },
     /// Another spout with the same id has started on a partition that this one was reading.
     #[error("another spout with id `{id}` has taken over partition {partition} of `{topic}`")]
+    #[non_exhaustive]
     TakenOver {
         /// The spouts' id.
         id: String,
@@ -78,6 +85,7 @@ pub enum KafkaError {
     },
     /// The last save was not confirmed in time, so the next run may repeat acked records.
     #[error("the last progress on `{topic}` was not saved: {reason}")]
+    #[non_exhaustive]
     NotSaved {
         /// The topic.
         topic: String,
@@ -86,6 +94,7 @@ pub enum KafkaError {
     },
     /// A [`KafkaBolt`](super::KafkaBolt) closed without word that Kafka has some of its records.
     #[error("{records} records were not confirmed by Kafka at {brokers}: {reason}")]
+    #[non_exhaustive]
     NotDelivered {
         /// The addresses that were tried.
         brokers: String,

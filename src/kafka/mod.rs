@@ -63,4 +63,6 @@ pub use scheme::{
 };
 pub use spout::KafkaSpout;
 pub use start::{SkipTo, StartOffset};
-pub use trident::{ArchivedOffsetRange, KafkaTopic, OffsetRange, OffsetRangeRef};
+#[doc(hidden)]
+pub use trident::{ArchivedOffsetRange, OffsetRangeRef};
+pub use trident::{KafkaTopic, OffsetRange};

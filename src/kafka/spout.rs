@@ -2,6 +2,7 @@ use super::client::closing_deadline;
 use super::ledger::{Attempt, Ledger};
 use super::reader::{Event, Reader};
 use super::{KafkaError, KafkaMetrics, Scheme, SpoutConfig, ValuesScheme, dead_letter};
+use crate::debug::impl_debug;
 use crate::{
     Component, EmitError, Emitter, FailReason, Failure, Next, Spout, SpoutEmitter, TaskContext,
 };
@@ -19,6 +20,8 @@ pub struct KafkaSpout<S = ValuesScheme> {
     /// With `until_caught_up`: the ledger has been given every record.
     caught_up: bool,
 }
+
+impl_debug!(KafkaSpout<S> { config });
 
 impl KafkaSpout {
     /// A spout that emits dynamic tuples, by the configuration's `scheme`.

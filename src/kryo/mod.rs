@@ -89,6 +89,7 @@ pub struct Anchor {
 pub enum KryoError {
     /// The bytes are cut short, or are not Kryo's.
     #[error("not a Kryo tuple: {what} at byte {offset}")]
+    #[non_exhaustive]
     Malformed {
         /// What was found.
         what: &'static str,
@@ -97,6 +98,7 @@ pub enum KryoError {
     },
     /// A value is of a class that has no [`Value`](crate::Value), such as a user's own.
     #[error("the Kryo class with tag {tag}, at byte {offset}, is not supported")]
+    #[non_exhaustive]
     UnsupportedClass {
         /// The class's registration id plus 2, or 1 for a class that is not registered.
         tag: u32,

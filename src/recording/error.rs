@@ -20,12 +20,14 @@ pub enum Error {
     ForeignTopic(String),
     /// The file ends early, as it does when a recorder is killed.
     #[error("the recording is cut short: it is intact up to offset {offset}")]
+    #[non_exhaustive]
     Truncated {
         /// The first byte that could not be read.
         offset: u64,
     },
     /// Some bytes are not those that were written.
     #[error("the recording is damaged at offset {offset}{}", and_later(*.places))]
+    #[non_exhaustive]
     Damaged {
         /// Where the first damaged record starts.
         offset: u64,

@@ -36,14 +36,18 @@ use std::sync::Arc;
 
 use microburst_transport::{Handshake, Protocol};
 
+#[doc(hidden)]
 pub use clock::Clock;
 pub use error::Error;
 pub use reader::Reader;
 pub use recorder::{Recorded, Recorder};
 pub use spout::{ReplayError, ReplaySpout};
-pub use writer::{Compression, FLUSH_INTERVAL, Writer};
+#[doc(hidden)]
+pub use writer::FLUSH_INTERVAL;
+pub use writer::{Compression, Writer};
 
 /// The first bytes of a recording, as of any MCAP file.
+#[doc(hidden)]
 pub const MAGIC: &[u8] = mcap::MAGIC;
 
 /// One client's connection, on which messages were recorded.

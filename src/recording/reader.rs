@@ -13,6 +13,7 @@ use super::records::{
     DROPPED_KEY, Fields, MessageRecord, PREFIX_LEN, PROFILE, PROFILE_PREFIX, RECORDER_METADATA,
 };
 use super::{Error, Message};
+use crate::debug::impl_debug;
 
 /// Reads a recording from start to end, holding one chunk at a time.
 pub struct Reader<R = File> {
@@ -30,6 +31,8 @@ pub struct Reader<R = File> {
     /// What to report after the last message.
     damage: Option<Error>,
 }
+
+impl_debug!(Reader<R> {});
 
 impl Reader {
     /// Opens the recording at `path`.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use microburst_transport::Protocol;
 
 use super::{Clock, Compression, Connection, Error, FLUSH_INTERVAL, Message, Writer};
+use crate::debug::impl_debug;
 use crate::{Config, TaskId, Topology};
 
 /// Writes the streams that [`Config::record`] names to a recording, on a thread of its own.
@@ -42,6 +43,8 @@ pub struct Recorder {
     intake: Intake,
     thread: Option<JoinHandle<Result<(), Error>>>,
 }
+
+impl_debug!(Recorder {});
 
 /// What became of the batches that a [`Recorder`] was shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rkyv::util::AlignedVec;
 
 use super::{Connection, Error, Reader};
+use crate::debug::impl_debug;
 use crate::traffic::{Catalog, StreamEntry, TrafficError};
 use crate::tuple::{InvalidTuple, Schema};
 use crate::{Component, Failure, Input, Next, Spout, SpoutEmitter, TaskContext, TaskId, Tuple};
@@ -48,6 +49,8 @@ pub struct ReplaySpout<T> {
     ending: Option<Result<(), Cause>>,
     _type: PhantomData<fn() -> T>,
 }
+
+impl_debug!(ReplaySpout<T> { path });
 
 struct Wanted {
     component: String,

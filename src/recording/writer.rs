@@ -11,6 +11,7 @@ use mcap::write::NoSeek;
 use super::channels::{self, HANDSHAKE_ENCODING};
 use super::records::{DROPPED_KEY, PROFILE, RECORDER_METADATA};
 use super::{Error, Message};
+use crate::debug::impl_debug;
 
 /// How often a recorder calls [`Writer::flush`], so that a kill costs it less than a second.
 pub const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
@@ -38,6 +39,8 @@ pub struct Writer<W: Write> {
     channels: HashMap<(u64, u32), u16>,
     latest_channel: Option<((u64, u32), u16)>,
 }
+
+impl_debug!(Writer<W> {} where W: Write);
 
 impl<W: Write> Writer<W> {
     /// Starts a recording in `output`, which needs no buffer of its own.

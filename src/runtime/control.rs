@@ -59,6 +59,20 @@ impl fmt::Debug for Control {
 }
 
 /// A running topology. It dereferences to its [`Control`]. Dropping it aborts the run.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use std::time::Duration;
+///
+/// let mut topology = TopologyBuilder::new("idle");
+/// let (feed, _) = topology.feed::<u64>("numbers", 16);
+///
+/// let running = topology.build()?.start(Config::default())?;
+/// feed.send(1)?;
+/// let report = running.stop(Duration::from_secs(60))?;
+/// assert_eq!(report.metrics.of("numbers").acked, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping it aborts the run"]
 pub struct Running {
@@ -78,6 +92,8 @@ impl Running {
 
     /// Waits until every spout is done and every stream has ended, or the run has failed. After a failure
     /// it gives components 10 s to close.
+    ///
+    /// It blocks, so in async code call it through the runtime's `spawn_blocking`.
     pub fn wait(mut self) -> Result<Report, RunError> {
         self.run.wait_for_end();
         self.conclude().into_result()
@@ -134,6 +150,23 @@ impl Drop for Running {
 ///
 /// Keep stepping until it [has finished](Self::is_finished), and only then wait on the [`Running`].
 /// Dropping it earlier aborts the run.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use std::time::Duration;
+///
+/// let mut topology = TopologyBuilder::new("stepped");
+/// let (feed, _) = topology.feed::<u64>("numbers", 16);
+/// let (running, mut stepper) = topology.build()?.start_stepped(Config::default().executors(1))?;
+///
+/// feed.send(1)?;
+/// feed.close();
+/// while !stepper.is_finished() {
+///     stepper.step_or_park(Duration::from_millis(10));
+/// }
+/// running.wait()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Stepper {
     executor: Executor,
     /// `None` once the executor has finished.

@@ -11,6 +11,8 @@ use crate::flow::{Cursor, Frame, Layout};
 use crate::{BasicBolt, Bolt, Component, Emitter, Failure, Input, Receipt, Tuple};
 
 /// A bolt that takes tuples of type `T`: a [`BasicBolt<T>`] or a [`Bolt<T>`]. `Kind` is inferred.
+///
+/// Only Microburst implements it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not take tuples of type `{T}`",
     note = "implement `BasicBolt<{T}>` or `Bolt<{T}>` for it, or subscribe to another stream"
@@ -27,7 +29,9 @@ pub trait Accepts<T: Tuple, Kind>: Component {
 
 /// Inferred for `Accepts`, and never named.
 mod kind {
+    #[derive(Debug)]
     pub struct Basic;
+    #[derive(Debug)]
     pub struct Full;
 }
 

@@ -7,6 +7,7 @@ use super::graph::Options;
 use super::stream::StreamAddress;
 use super::{BuildError, DEFAULT_STREAM, Declarer, Grouping, StreamInfo, Topology, resolve};
 use crate::component::FnBolt;
+use crate::debug::impl_debug;
 use crate::runtime::{BoltRole, ConsumeFn, Factory, Role, SpoutRole};
 use crate::{Component, Emitter, Failure, Input, IntoComponent, Spout, TaskContext, Tuple};
 
@@ -14,12 +15,28 @@ use crate::{Component, Emitter, Failure, Input, IntoComponent, Spout, TaskContex
 ///
 /// Each component has an id, a number of tasks, and a factory that is called once per task, on the
 /// thread that will run it. A factory returns the component, or a `Result` of one.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use microburst::{FileSpout, Line};
+///
+/// let length = |line: Input<Line>, out: &mut Emitter<u64>| Ok(out.emit(line.text.len() as u64)?);
+///
+/// let mut topology = TopologyBuilder::new("lengths");
+/// let lines = topology.spout("lines", 1, |_| FileSpout::open("README.md")).output();
+/// topology.bolt_fn("length", 4, length).shuffle_grouping(&lines);
+/// let report = topology.build()?.run(Config::default())?;
+/// assert!(report.metrics.of("length").executed > 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct TopologyBuilder {
     /// Tells this builder's stream handles from another's.
     pub(super) identity: u64,
     pub(super) name: String,
     pub(super) components: Vec<Declaration>,
 }
+
+impl_debug!(TopologyBuilder { name });
 
 pub(super) struct Declaration {
     pub(super) id: String,

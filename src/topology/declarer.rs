@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::builder::{Declaration, InputDeclaration};
 use super::{DEFAULT_STREAM, Grouping, Stream, StreamId, StreamInfo};
+use crate::debug::impl_debug;
 use crate::runtime::{Accepts, consume};
 use crate::tuple::KeyFields;
 use crate::{Component, Fields, Input, TaskId, Tuple, Values, lock};
@@ -15,12 +16,33 @@ use crate::{Component, Fields, Input, TaskId, Tuple, Values, lock};
 ///
 /// A grouping subscribes a bolt to a stream, and compiles only if the bolt takes that stream's type.
 /// Subscribing to a stream again replaces the earlier grouping.
+///
+/// ```
+/// use microburst::prelude::*;
+///
+/// #[microburst::tuple]
+/// struct Visit {
+///     user: u64,
+///     path: String,
+/// }
+///
+/// let path = |visit: Input<Visit>, out: &mut Emitter<String>| Ok(out.emit(visit.path.as_str())?);
+///
+/// let mut topology = TopologyBuilder::new("visits");
+/// let visits = topology.feed::<Visit>("visits", 16).1.output();
+/// let bolt = topology.bolt_fn("path", 4, path).restart_on_panic(3);
+/// let paths = bolt.fields_grouping(&visits, Visit::USER).output();
+/// assert_eq!(paths.component(), "path");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Declarer<'a, C> {
     builder: u64,
     declaration: &'a mut Declaration,
     /// The type that the factory makes, which the `consume` functions downcast to.
     _component: PhantomData<fn(C) -> C>,
 }
+
+impl_debug!(Declarer<'a, C> {});
 
 impl<'a, C: Component> Declarer<'a, C> {
     pub(super) fn new(builder: u64, declaration: &'a mut Declaration) -> Self {

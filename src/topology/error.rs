@@ -33,6 +33,7 @@ pub enum BuildError {
     NoInput(String),
     /// A component declares one of its streams wrongly.
     #[error("stream `{stream}` of `{component}` {cause}")]
+    #[non_exhaustive]
     BadStream {
         /// The component that declares it.
         component: String,
@@ -45,6 +46,7 @@ pub enum BuildError {
     #[error(
         "`{component}` subscribes to stream `{stream}` of `{upstream}`, which is not in this topology"
     )]
+    #[non_exhaustive]
     UnknownStream {
         /// The bolt.
         component: String,
@@ -55,6 +57,7 @@ pub enum BuildError {
     },
     /// A bolt subscribes by name to a stream of another type.
     #[error("`{component}` expects {expected} from `{upstream}`, which emits {found}")]
+    #[non_exhaustive]
     WrongType {
         /// The bolt.
         component: String,
@@ -67,6 +70,7 @@ pub enum BuildError {
     },
     /// A bolt groups by a field that the stream does not have, or that is opaque.
     #[error("`{component}` groups by field `{field}`, and its stream offers {known:?}")]
+    #[non_exhaustive]
     UnknownField {
         /// The bolt.
         component: String,

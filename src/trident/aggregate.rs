@@ -6,6 +6,26 @@ use super::Storable;
 use crate::{Emitter, Failure, Input, Tuple};
 
 /// Folds values in any order and grouping, so each task folds its own before they cross to another.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use microburst::trident::Combiner;
+///
+/// #[derive(Clone)]
+/// struct Longest;
+///
+/// impl Combiner<String> for Longest {
+///     type Value = u64;
+///
+///     fn init(&self, word: Input<String>) -> Result<u64, Failure> {
+///         Ok(word.len() as u64)
+///     }
+///
+///     fn combine(&self, longest: &mut u64, other: u64) {
+///         *longest = other.max(*longest);
+///     }
+/// }
+/// ```
 pub trait Combiner<T: Tuple>: Clone + Send + 'static {
     /// The type of the result.
     type Value: Storable;

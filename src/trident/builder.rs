@@ -18,6 +18,8 @@ use crate::store::Store;
 use crate::{Component, IntoComponent, Spout, Stream, TaskContext, TopologyBuilder};
 
 /// Declares spouts, whose [streams](TridentStream) declare the rest.
+///
+/// The [module](crate::trident) has an example.
 pub struct TridentBuilder {
     graph: RefCell<Graph>,
 }
@@ -87,7 +89,8 @@ impl TridentBuilder {
     pub fn spout_stream<M: IntoComponent<Component: Spout>>(
         &self,
         name: &str,
-        (parallelism, max_batch): (usize, usize),
+        parallelism: usize,
+        max_batch: usize,
         factory: impl FnMut(&TaskContext) -> M + Send + 'static,
     ) -> TridentStream<'_, <M::Component as Component>::Output> {
         let (gathered, intake_id) = (Gathered::new(max_batch.max(1)), format!("{name}-intake"));

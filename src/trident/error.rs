@@ -10,6 +10,7 @@ use crate::store::StoreError;
 pub enum TridentError {
     /// A state cannot give the guarantee that was asked for.
     #[error("`{state}` must count {required}, but {input} input and {kind} state give {}", Guarantee::of(*.input, *.kind))]
+    #[non_exhaustive]
     Guarantee {
         /// The state's name.
         state: String,
@@ -22,6 +23,7 @@ pub enum TridentError {
     },
     /// The store holds another topology's progress. Nothing was written.
     #[error("{store} belongs to the topology `{owner}`, not to `{name}`")]
+    #[non_exhaustive]
     OtherTopology {
         /// The store.
         store: String,

@@ -47,20 +47,23 @@ use std::hash::Hash;
 
 use crate::Tuple;
 pub use aggregate::{Aggregator, Combiner, Count, Reducer, Sum};
-pub use batch::{ArchivedBatch, Batch, BatchRef};
+pub use batch::Batch;
 pub use builder::TridentBuilder;
 pub use error::TridentError;
 pub use guarantee::{Guarantee, Kind};
 pub use spout::{
-    ArchivedFileRange, BatchCoordinator, BatchEmitter, BatchSpout, Batches, FileRange,
-    FileRangeRef, Files, Opaque, PartitionedSpout, Readiness, ReplayableSpout, SpoutContext,
-    Transactional, TridentSpout,
+    BatchCoordinator, BatchEmitter, BatchSpout, Batches, FileRange, Files, Opaque,
+    PartitionedSpout, Readiness, ReplayableSpout, SpoutContext, Transactional, TridentSpout,
 };
-pub use state::{
-    ArchivedStored, BackingMap, MapState, MemoryMap, State, StoreMap, Stored, StoredRef,
-};
+pub use state::{BackingMap, MapState, MemoryMap, State, StoreMap, Stored};
 pub use stream::{GroupedStream, KeySelector, Persisted, TridentStream};
 pub use topology::TridentTopology;
+#[doc(hidden)]
+pub use {
+    batch::{ArchivedBatch, BatchRef},
+    spout::{ArchivedFileRange, FileRangeRef},
+    state::{ArchivedStored, StoredRef},
+};
 
 /// A tuple type that state and metadata can hold.
 pub trait Storable: Tuple + Clone + Send {}

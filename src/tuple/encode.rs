@@ -15,6 +15,7 @@ use rkyv::util::AlignedVec;
 use rkyv::{Archive, Place};
 
 use super::{AsTuple, Tuple};
+use crate::debug::impl_debug;
 
 /// The rkyv serializer of tuples. It writes into a fixed space and never allocates.
 pub struct Encoder<'a> {
@@ -22,6 +23,8 @@ pub struct Encoder<'a> {
     len: usize,
     scratch: SubAllocator<'a>,
 }
+
+impl_debug!(Encoder<'a> { len });
 
 /// A value could not be serialized.
 #[derive(Debug)]

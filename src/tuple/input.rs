@@ -38,6 +38,22 @@ impl InvalidTuple {
 ///
 /// Emitting it forwards its bytes. To keep it, [`retain`](Self::retain) it or
 /// [`deserialize`](Self::deserialize) it.
+///
+/// ```
+/// use microburst::{Input, Retained};
+///
+/// #[microburst::tuple]
+/// struct Sale {
+///     item: String,
+///     cents: u64,
+/// }
+///
+/// let kept = Retained::<Sale>::new(SaleRef { item: "tea", cents: 250 })?;
+/// let sale: Input<Sale> = kept.as_input();
+/// assert_eq!((sale.item.as_str(), sale.cents.to_native()), ("tea", 250));
+/// let owned: Sale = sale.deserialize()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Input<'a, T> {
     /// Exactly one valid, aligned archive of a `T`.
     bytes: &'a [u8],

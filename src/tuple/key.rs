@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
 
+use crate::debug::impl_debug;
+
 /// The hash that picks a key's task. It is part of the wire contract and never changes: every worker
 /// and every release must route a key alike. `docs/architecture.md` specifies it.
 ///
@@ -136,6 +138,8 @@ pub struct Field<T> {
     _tuple: PhantomData<fn() -> T>,
 }
 
+impl_debug!(Field<T> { name });
+
 impl<T> Field<T> {
     #[doc(hidden)]
     pub const fn named(name: &'static str) -> Self {
@@ -149,6 +153,8 @@ pub struct WholeTuple;
 
 /// The fields that make up a grouping's key: a [`Field`], a name, an array or `Vec` of either, or
 /// [`WholeTuple`]. Names are checked when the topology is built.
+///
+/// Only Microburst implements it.
 pub trait KeyFields<T> {
     /// The names in order, or `None` for the whole tuple.
     #[doc(hidden)]

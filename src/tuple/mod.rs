@@ -1,7 +1,7 @@
 //! Tuples: typed rkyv archives, written in place and read in place.
 //!
 //! Most programs need only the [`tuple`](macro@crate::tuple) attribute. This module holds what
-//! stands behind it: schemas, key hashing and encoding.
+//! stands behind it: schemas and key hashing.
 
 mod encode;
 mod input;
@@ -15,15 +15,20 @@ mod validator;
 mod values;
 
 pub(crate) use encode::Staging;
+#[doc(hidden)]
 pub use encode::{EncodeError, Encoder};
 pub(crate) use input::deserialize;
 pub use input::{Input, InvalidTuple, Retained};
 pub use key::{Field, Key, KeyFields, KeyHasher, WholeTuple};
 pub(crate) use key::{Packed, fold};
-pub use schema::{Nesting, Primitive, Schema, Shape};
+#[doc(hidden)]
+pub use schema::Nesting;
+pub use schema::{Primitive, Schema, Shape};
 pub use schema_text::ParseSchemaError;
 pub use traits::{AsTuple, Tuple};
 #[doc(hidden)]
 pub use traits::{Borrowed, check_alignment};
-pub use validator::{MAX_DEPTH, Validator};
+pub use validator::MAX_DEPTH;
+#[doc(hidden)]
+pub use validator::Validator;
 pub use values::{ArchivedValue, ArchivedValues, Fields, Value, Values};

@@ -8,6 +8,15 @@ use super::{KeyHasher, Tuple};
 ///
 /// It covers the names, order and types of fields and variants, and not the names of types. As text
 /// it reads `rkyv0.8/le/32/aligned {text:string,seen:[u64]}`.
+///
+/// ```
+/// use microburst::tuple::Schema;
+///
+/// let schema = Schema::of::<Vec<u32>>();
+/// assert_eq!(schema.to_string().parse::<Schema>()?, schema);
+/// assert_ne!(schema.fingerprint(), Schema::of::<Vec<i32>>().fingerprint());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Schema {

@@ -9,12 +9,13 @@ use rkyv::rancor::{BoxedError, Strategy};
 use rkyv::{Archive, Deserialize, Place, Serialize};
 
 use super::{EncodeError, Encoder, Key, Nesting, Shape, Validator};
+use crate::debug::impl_debug;
 
 /// A type that streams can carry, whole or as a field of another.
 ///
 /// The [`tuple`](macro@crate::tuple) attribute implements it for your types. It is also there for
 /// the integers of fixed width, floats, `bool`, `char`, `()`, `String`, [`Values`](super::Values),
-/// and for `Vec`, `Box`, `Option`, arrays and pairs of tuples.
+/// and for `Vec`, `Box`, `Option`, arrays and pairs of tuples. It is not to be implemented by hand.
 ///
 /// # Safety
 /// Tuples that stay within a process are read without validation. So unless the shape contains a
@@ -36,6 +37,7 @@ pub unsafe trait Tuple:
     + 'static
 {
     /// Whether the archive has no out-of-line parts. Such tuples travel without a length.
+    #[doc(hidden)]
     const FIXED_SIZE: bool;
 
     /// What a borrowed twin holds for a field of this type: `&str` for `String`, `&[T]` for
@@ -43,6 +45,7 @@ pub unsafe trait Tuple:
     type Ref<'a>: Copy + Key;
 
     /// The type's structure, for its [`Schema`](super::Schema).
+    #[doc(hidden)]
     fn shape(nesting: &mut Nesting) -> Shape;
 
     #[doc(hidden)]
@@ -99,7 +102,8 @@ macro_rules! borrow_by_reference {
 }
 
 /// Something that can be emitted as a `T`: a `T`, a `&T`, its borrowed twin, a `&str` for a
-/// `String`, a slice for a `Vec`, or a received tuple, which is forwarded as bytes.
+/// `String`, a slice for a `Vec`, or a received tuple, which is forwarded as bytes. It is not to
+/// be implemented by hand.
 ///
 /// # Safety
 /// `encode` must write what serializing some `T` could have written.
@@ -160,6 +164,8 @@ unsafe impl<T: Tuple> AsTuple<Vec<T>> for &[T] {
 
 /// Lets rkyv archive a `T::Ref` as a `T`.
 pub struct Borrowed<'a, T: Tuple>(pub T::Ref<'a>);
+
+impl_debug!(Borrowed<'a, T> {} where T: Tuple);
 
 impl<T: Tuple> Borrowed<'_, T> {
     #[inline(always)]

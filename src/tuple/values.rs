@@ -133,6 +133,14 @@ accessors!(Value, ArchivedValue);
 
 /// A dynamic tuple. Build one with [`values!`](crate::values), and name its positions by declaring
 /// the stream with [`Fields`].
+///
+/// ```
+/// use microburst::{Fields, values};
+///
+/// let fields = Fields::new(["word", "count"]);
+/// let tuple = values!["the", 2_i64];
+/// assert_eq!(fields.select("count", &tuple.0).and_then(|count| count.as_i64()), Some(2));
+/// ```
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[rkyv(derive(Debug))]
 pub struct Values(#[doc = "The values, in the order of the stream's fields."] pub Vec<Value>);

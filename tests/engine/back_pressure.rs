@@ -92,13 +92,16 @@ fn a_tuple_above_the_limit_is_an_error_to_its_emitter() {
     let received = emitting(Config::default().max_tuple_bytes(108), |out| {
         // Both with no frame open and with one.
         for _ in 0..2 {
-            assert_eq!(out.emit(vec![0u8; 101]), Err(EmitError::TooLarge { limit: 108 }));
+            assert!(matches!(
+                out.emit(vec![0u8; 101]),
+                Err(EmitError::TooLarge { limit: 108, .. })
+            ));
             assert_eq!(out.emit(vec![0u8; 100]), Ok(()));
         }
     });
     assert_eq!(received, [[0; 100]; 2]);
     let received = emitting(Config::default().max_tuple_bytes(108), |out| {
-        assert_eq!(out.emit([0u64; 14]), Err(EmitError::TooLarge { limit: 108 }));
+        assert!(matches!(out.emit([0u64; 14]), Err(EmitError::TooLarge { limit: 108, .. })));
     });
     assert!(received.is_empty());
 }
@@ -107,7 +110,7 @@ fn a_tuple_above_the_limit_is_an_error_to_its_emitter() {
 fn one_call_cannot_spill_without_bound() {
     let received = emitting(Config::default().ring_bytes(1024).max_spill_bytes(10_000), |out| {
         let refusal = (0u64..10_000).find_map(|n| out.emit(n).err());
-        assert_eq!(refusal, Some(EmitError::SpillFull { limit: 10_000 }));
+        assert!(matches!(refusal, Some(EmitError::SpillFull { limit: 10_000, .. })));
     });
     assert!(
         (300..500).contains(&received.len())

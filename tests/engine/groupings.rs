@@ -163,13 +163,16 @@ fn direct_emits_reach_the_named_task_and_misuse_is_an_error() {
     let ((mut topology, source, verdicts), seen) = (numbers(6), Log::default());
     let dispatch = |n: Input<u64>, out: &mut Emitter<u64>| {
         let task = out.context().tasks_of("target")[n.to_native() as usize % 3];
-        let stray = |task, stream: &str| {
-            Err(EmitError::NotSubscribed { task, stream: stream.into(), grouping: "direct" })
+        let stray = |outcome| match outcome {
+            Err(EmitError::NotSubscribed { task, stream, grouping: "direct", .. }) => {
+                (task, stream)
+            }
+            other => panic!("{other:?}"),
         };
         assert_eq!(out.emit(n), Err(EmitError::DirectStream("default".into())));
-        assert_eq!(out.emit_direct(TaskId(1), n), stray(TaskId(1), "default"));
-        assert_eq!(out.to(PLAIN)?.emit_direct(task, n), stray(task, "plain"));
-        assert_eq!(out.to(UNHEARD)?.emit_direct(task, n), stray(task, "unheard"));
+        assert_eq!(stray(out.emit_direct(TaskId(1), n)), (TaskId(1), "default".into()));
+        assert_eq!(stray(out.to(PLAIN)?.emit_direct(task, n)), (task, "plain".into()));
+        assert_eq!(stray(out.to(UNHEARD)?.emit_direct(task, n)), (task, "unheard".into()));
         Ok(out.emit_direct(task, n)?)
     };
     let mut dispatcher = topology.bolt_fn("dispatch", 1, dispatch).all_grouping(&source);

@@ -116,7 +116,7 @@ fn a_cut_at_any_byte_keeps_every_whole_message() {
         let (found, end) = read(&file[..len]);
         assert_eq!(found, messages[..whole], "cut at {len}");
         let intact = places[..whole].last().map_or(0, |place| place.end);
-        let Err(Error::Truncated { offset }) = end else { panic!("cut at {len}: {end:?}") };
+        let Err(Error::Truncated { offset, .. }) = end else { panic!("cut at {len}: {end:?}") };
         assert!((intact..=len).contains(&(offset as usize)), "cut at {len}, named {offset}");
     }
 }
@@ -149,7 +149,7 @@ fn a_wrong_byte_anywhere_is_reported_and_costs_only_its_own_message() {
             let (found, end) = read(&damaged);
             let untouched = messages.iter().zip(&places).filter(|(_, place)| !place.contains(&at));
             assert!(found.iter().eq(untouched.map(|(message, _)| message)), "byte {at} ^ {flip}");
-            let Err(Error::Damaged { offset, .. } | Error::Truncated { offset }) = end else {
+            let Err(Error::Damaged { offset, .. } | Error::Truncated { offset, .. }) = end else {
                 panic!("byte {at} ^ {flip}: {end:?}");
             };
             if let Some(place) = places.iter().find(|place| place.contains(&at)) {

@@ -63,7 +63,7 @@ fn each_refusal_has_its_own_error() {
     let simulation =
         Simulation::new(exclaim(&drpc, &Log::new()), Config::default().start_inactive()).unwrap();
     assert_eq!(drpc.execute("other", ""), Err(DrpcError::UnknownFunction("other".into())));
-    assert_eq!(drpc.execute("exclaim", "four"), Err(DrpcError::TooLarge { limit: 3 }));
+    assert!(matches!(drpc.execute("exclaim", "four"), Err(DrpcError::TooLarge { limit: 3, .. })));
     let queued = drpc.call("exclaim", "one").unwrap();
     assert_eq!(drpc.execute("exclaim", "two"), Err(DrpcError::QueueFull("exclaim".into())));
     drop(simulation);

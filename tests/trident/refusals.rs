@@ -18,7 +18,7 @@ fn pair(spout: Kind, state: Kind, required: Guarantee) -> Result<TridentTopology
     let stream = match spout {
         Kind::Transactional => topology.stream("in", 1, Transactional(numbers)),
         Kind::Opaque => topology.stream("in", 1, Opaque(numbers)),
-        _ => topology.spout_stream("in", (1, 1), |_| microburst::FileSpout::open("")).map(|_| 0),
+        _ => topology.spout_stream("in", 1, 1, |_| microburst::FileSpout::open("")).map(|_| 0),
     };
     let state = match state {
         Kind::Transactional => MapState::transactional(MemoryMap::new()),

@@ -126,7 +126,7 @@ fn an_ordinary_spout_is_acked_on_success_and_failed_on_replay() {
     let (acked, counts, dice) = (Log::new(), MapState::opaque(MemoryMap::new()), Dice::new(1, 30));
     let log = acked.clone();
     let spout = move |_: &TaskContext| Countdown { unsent: (0..200).collect(), acked: log.clone() };
-    let numbers = topology.spout_stream("numbers", (1, 10), spout);
+    let numbers = topology.spout_stream("numbers", 1, 10, spout);
     let sizes = numbers.clone().aggregate(Count).output("sizes", 10_000);
     let persisted =
         numbers.group_by(|n| n.to_native()).persistent_aggregate("counts", &counts, Count);

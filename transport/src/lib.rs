@@ -7,6 +7,9 @@
 //!
 //! Beneath them, [`wire`] has the codecs with no I/O. For two threads that need no more than a
 //! queue, there are the lock-free [`ring`] and its [`wake`] doorbell.
+//!
+//! The feature `tls` adds mutual TLS, and needs a C compiler. Items that this documentation hides serve
+//! Microburst's other crates, and may change in any release.
 
 mod config;
 pub mod conformance;
@@ -39,7 +42,3 @@ pub use tcp::TcpContext;
 #[cfg(feature = "tls")]
 pub use tcp::tls::Tls;
 pub use wire::Protocol;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/transport.md")]
-struct Manual;

@@ -11,6 +11,27 @@ use crate::ring::sync::{AtomicBool, Ordering, fence};
 /// The sleeper calls [`announce_sleep`](Self::announce_sleep), looks for work once more, blocks if
 /// there is none, and calls [`retract_sleep`](Self::retract_sleep). Others make work visible, then
 /// [`ring`](Self::ring). Each side stores, fences and loads, so at least one sees the other.
+///
+/// ```
+/// use std::task::Waker;
+///
+/// use microburst_transport::{ring, wake::Doorbell};
+///
+/// # let waker_of_the_consumer = Waker::noop().clone();
+/// let bell = Doorbell::new(waker_of_the_consumer);
+/// let (mut producer, mut consumer) = ring::new(1024);
+///
+/// producer.push(b"work")?;
+/// producer.publish();
+/// bell.ring();
+///
+/// bell.announce_sleep();
+/// if consumer.peek().is_err() {
+///     std::thread::park();
+/// }
+/// bell.retract_sleep();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Doorbell {
     sleeping: CachePadded<AtomicBool>,
@@ -40,6 +61,7 @@ impl Doorbell {
     }
 
     /// Whether sleep is announced, and nobody has rung since.
+    #[doc(hidden)]
     pub fn is_sleeping(&self) -> bool {
         self.sleeping.load(Ordering::Relaxed)
     }

@@ -9,6 +9,7 @@ use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use super::client::{close_in_background, closing_deadline, config_error};
 use super::config::validate_topic;
 use super::{BoltConfig, KafkaError};
+use crate::debug::impl_debug;
 use crate::{Bolt, Component, Emitter, Failure, Input, Receipt, TaskContext, Tuple};
 use courier::Courier;
 pub use outgoing::Outgoing;
@@ -24,6 +25,8 @@ pub struct KafkaBolt<T, F> {
     producer: Option<ThreadedProducer<Courier>>,
     _input: PhantomData<fn(T)>,
 }
+
+impl_debug!(KafkaBolt < T, F > { config });
 
 impl<T: Tuple, F> KafkaBolt<T, F>
 where

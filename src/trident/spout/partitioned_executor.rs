@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{
     BatchCoordinator, BatchEmitter, PartitionedSpout, Readiness, ReplayableSpout, SpoutContext,
 };
+use crate::debug::impl_debug;
 use crate::store::Lease;
 use crate::trident::progress::{RotatingState, Writes, escape, failure};
 use crate::trident::{Batch, Kind, Storable};
@@ -54,6 +55,8 @@ pub struct PartitionCoordinator<S: PartitionedSpout> {
     /// Read when they are first needed after each success.
     committed: BTreeMap<String, Option<S::Position>>,
 }
+
+impl_debug!(PartitionCoordinator<S> {} where S: PartitionedSpout);
 
 impl<S: PartitionedSpout> PartitionCoordinator<S> {
     pub(super) fn new(source: S, kind: Kind, context: &SpoutContext) -> Self {
@@ -180,6 +183,8 @@ impl<S: PartitionedSpout> Share<S> {
 /// Emits a batch anew once, and from its stored positions ever after.
 pub struct TransactionalExecutor<S: PartitionedSpout>(Share<S>);
 
+impl_debug!(TransactionalExecutor<S> {} where S: PartitionedSpout);
+
 impl<S: PartitionedSpout> TransactionalExecutor<S> {
     pub(super) fn new(source: S, context: &SpoutContext) -> Self {
         Self(Share::new(source, context))
@@ -221,6 +226,8 @@ pub struct OpaqueExecutor<S: PartitionedSpout> {
     share: Share<S>,
     uncommitted: BTreeMap<u64, BTreeMap<String, S::Position>>,
 }
+
+impl_debug!(OpaqueExecutor<S> {} where S: PartitionedSpout);
 
 impl<S: PartitionedSpout> OpaqueExecutor<S> {
     pub(super) fn new(source: S, context: &SpoutContext) -> Self {

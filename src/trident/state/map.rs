@@ -56,6 +56,19 @@ pub trait BackingMap<K: GroupKey, V: Storable>: Clone + Send + 'static {
 }
 
 /// A map that absorbs replays. The host keeps a clone to read it.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use microburst::store::FileStore;
+/// use microburst::trident::{MapState, StoreMap};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let store = Arc::new(FileStore::open(&folder)?);
+/// let counts = MapState::<String, u64, _>::opaque(StoreMap::open(store, "counts")?);
+/// assert_eq!(counts.multi_get(&["whale".into()])?, [None]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct MapState<K, V, B> {
     backing: B,

@@ -4,12 +4,15 @@ use std::borrow::{Borrow, Cow};
 use std::hash::Hash;
 use std::marker::PhantomData;
 
+use crate::debug::impl_debug;
 use crate::trident::GroupKey;
 use crate::tuple::{Key, KeyHasher};
 use crate::{Input, Tuple};
 
 /// Finds a tuple's key. [`group_by`](super::TridentStream::group_by) and
 /// [`group_by_ref`](super::TridentStream::group_by_ref) make one from a closure.
+///
+/// Only Microburst implements it.
 pub trait KeySelector<T: Tuple>: Clone + Send + Sync + 'static {
     /// The key's type.
     type Key: GroupKey + Borrow<Self::Borrowed>;
@@ -24,6 +27,8 @@ pub trait KeySelector<T: Tuple>: Clone + Send + Sync + 'static {
 /// A closure that makes a key.
 #[derive(Clone)]
 pub struct ByValue<F>(pub(super) F);
+
+impl_debug!(ByValue<F> {});
 
 impl<T: Tuple, K: GroupKey, F> KeySelector<T> for ByValue<F>
 where
@@ -40,6 +45,8 @@ where
 
 /// A closure that borrows a key.
 pub struct ByRef<F, Q: ?Sized>(pub(super) F, pub(super) PhantomData<fn(&Q)>);
+
+impl_debug!(ByRef<F, Q> {} where Q: ?Sized);
 
 impl<F: Clone, Q: ?Sized> Clone for ByRef<F, Q> {
     fn clone(&self) -> Self {

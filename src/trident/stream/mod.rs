@@ -35,6 +35,8 @@ type Table<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
 /// A tuple stays with the task of the same number from one operation to the next, unless the stream is
 /// repartitioned. Each task has a clone of a closure. Its error fails the batch, unless it is
 /// [fatal](Failure::fatal).
+///
+/// The [module](crate::trident) has an example.
 pub struct TridentStream<'t, T> {
     graph: &'t RefCell<Graph>,
     edges: Vec<Edge<T>>,

@@ -15,7 +15,9 @@ mod delivery;
 mod life_cycle;
 mod rig;
 
+#[doc(hidden)]
 pub use delivery::*;
+#[doc(hidden)]
 pub use life_cycle::*;
 
 #[cfg(doc)]

@@ -75,6 +75,7 @@ impl Consumer {
     }
 
     /// Whether `peek` would find the ring empty and open. It touches no record.
+    #[doc(hidden)]
     #[inline]
     pub fn is_waiting(&mut self) -> bool {
         self.head == self.cached_tail && self.refresh() == Err(PeekError::Empty)
@@ -82,6 +83,7 @@ impl Consumer {
 
     /// Hints that the next `bytes` are about to be read, as far as they are known to be published. They
     /// then cross from the producer's cache together, rather than one record after another.
+    #[doc(hidden)]
     #[inline]
     pub fn prefetch(&mut self, bytes: usize) {
         let wanted = bytes.min(self.cached_tail.wrapping_sub(self.head));
@@ -117,6 +119,7 @@ impl Consumer {
     }
 
     /// A handle by which any thread can see how full the ring is.
+    #[doc(hidden)]
     pub fn level(&self) -> Level {
         Level(Arc::clone(&self.shared))
     }

@@ -58,6 +58,7 @@ pub fn new(capacity: usize) -> (Producer, Consumer) {
 }
 
 /// Tells how full a ring is, at no cost to its ends while nobody asks.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Level(Arc<Shared>);
 

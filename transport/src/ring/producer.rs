@@ -64,6 +64,7 @@ impl Producer {
     }
 
     /// The open reservation again, with what was written to it. Empty when none is open.
+    #[doc(hidden)]
     #[inline]
     pub fn reserved(&mut self) -> &mut [u8] {
         // SAFETY: the range is free room, which the consumer does not read before a commit. That
@@ -75,12 +76,14 @@ impl Producer {
     ///
     /// A line that the consumer read a lap ago must be taken back from its cache, and stores queue up
     /// behind that. A writer that hints well ahead has many lines on their way at once.
+    #[doc(hidden)]
     #[inline]
     pub fn prefetch(&self, offset: usize) {
         self.storage.prefetch_for_write(self.reserved_at.wrapping_add(offset));
     }
 
     /// Shortens the open reservation to at most `len` bytes.
+    #[doc(hidden)]
     #[inline]
     pub fn truncate(&mut self, len: usize) {
         self.reserved_len = self.reserved_len.min(len);

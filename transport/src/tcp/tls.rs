@@ -20,6 +20,14 @@ use crate::{Error, Reason};
 ///
 /// The ciphers are those of the process's default rustls provider if one is installed, and
 /// otherwise those of *ring*, which has no post-quantum key exchange.
+///
+/// ```no_run
+/// use microburst_transport::{Config, Tls};
+///
+/// let mut config = Config::default();
+/// config.tls = Some(Tls::from_pem_files("ca.pem", "worker.pem", "worker.key")?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Tls {
     client: Arc<ClientConfig>,

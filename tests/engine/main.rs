@@ -1,5 +1,6 @@
 //! The engine's public behaviour.
 
+mod access_log;
 mod acking;
 mod back_pressure;
 mod building;

@@ -246,3 +246,9 @@ pub(crate) fn free_addresses(count: usize) -> Vec<String> {
     let listeners: Vec<_> = (0..count).map(|_| TcpListener::bind((&*host, 0)).unwrap()).collect();
     listeners.iter().map(|listener| listener.local_addr().unwrap().to_string()).collect()
 }
+
+pub(crate) fn example(name: &str) -> std::process::Command {
+    let path = std::env::current_exe().unwrap().parent().unwrap().join("../examples").join(name);
+    assert!(path.exists(), "`cargo test` builds the examples, and `cargo test --test` does not");
+    std::process::Command::new(path)
+}

@@ -1,7 +1,9 @@
 //! The `word_count` example, as a process.
 
 use std::collections::BTreeMap;
-use std::process::{Command, Output};
+use std::process::Output;
+
+use crate::support::example;
 
 const MODES: [&[&str]; 4] =
     [&[], &["--no-acks"], &["--workers", "2"], &["--workers", "2", "--no-acks"]];
@@ -13,9 +15,7 @@ fn word_count(contents: &[&[u8]], flags: &[&str]) -> Output {
         .iter()
         .zip(contents)
         .for_each(|(name, it)| std::fs::write(folder.path().join(name), it).unwrap());
-    let example = std::env::current_exe().unwrap().parent().unwrap().join("../examples/word_count");
-    let output = Command::new(example).current_dir(&folder).args(names).args(flags).output();
-    output.expect("`cargo test` builds the examples, and `cargo test --test` does not")
+    example("word_count").current_dir(&folder).args(names).args(flags).output().unwrap()
 }
 
 fn recount(text: &str) -> String {

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::ack::RootId;
+use crate::tuple::MAX_TUPLE_BYTES;
 use crate::{Cluster, StartError, TaskId};
-
-/// No configuration allows a larger tuple.
-pub(crate) const MAX_TUPLE_BYTES: usize = 1 << 29;
 
 /// The settings of a run. The defaults suit one topology that has the machine to itself.
 ///

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::FileError;
-use crate::config::MAX_TUPLE_BYTES;
+use crate::tuple::MAX_TUPLE_BYTES;
 
 const BLOCK_BYTES: usize = 32 << 10;
 const BYTE_ORDER_MARK: char = '\u{feff}';

@@ -11,8 +11,10 @@ use rkyv::rancor::BoxedError;
 use rkyv::ser::Writer;
 use rkyv::util::AlignedVec;
 
-use super::{AsTuple, EncodeError, Encoder, Key, KeyHasher, MAX_DEPTH, Staging, Tuple, Validator};
-use crate::config::MAX_TUPLE_BYTES;
+use super::{
+    AsTuple, EncodeError, Encoder, Key, KeyHasher, MAX_DEPTH, MAX_TUPLE_BYTES, Staging, Tuple,
+    Validator,
+};
 
 /// Bytes are not an archive of the expected type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -32,3 +32,6 @@ pub use validator::MAX_DEPTH;
 #[doc(hidden)]
 pub use validator::Validator;
 pub use values::{ArchivedValue, ArchivedValues, Fields, Value, Values};
+
+/// No configuration allows a larger tuple.
+pub(crate) const MAX_TUPLE_BYTES: usize = 1 << 29;

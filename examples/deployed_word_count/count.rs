@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use microburst::prelude::*;
 use microburst::store::{Lease, Store, Transaction};
@@ -11,14 +10,11 @@ use crate::common::{Word, WordCount};
 
 /// Keeps a transaction well within ZooKeeper's limit.
 const MAX_UNSAVED_WORDS: usize = 1000;
-/// The least time between two saves, so that a slow store does not leave none for counting.
-const REST: Duration = Duration::from_millis(40);
 
 pub(crate) struct Count {
     counts: HashMap<String, u64>,
     unsaved: HashSet<String>,
     receipts: Vec<DetachedReceipt>,
-    next_save: Instant,
     store: Arc<dyn Store>,
     lease: Lease,
 }
@@ -28,14 +24,7 @@ impl Count {
         task.check_store(&*store)?;
         let lease = Lease::claim(&*store, &format!("count-owners/{}", task.task_index()))?;
         let counts = totals(&*store)?.into_iter().map(|it| (it.word, it.count)).collect();
-        Ok(Self {
-            counts,
-            unsaved: HashSet::new(),
-            receipts: Vec::new(),
-            next_save: task.now(),
-            store,
-            lease,
-        })
+        Ok(Self { counts, unsaved: HashSet::new(), receipts: Vec::new(), store, lease })
     }
 
     fn save(&mut self) -> Result<(), Failure> {
@@ -65,12 +54,8 @@ pub(crate) fn totals(store: &dyn Store) -> Result<Vec<WordCount>, Failure> {
 impl Component for Count {
     type Output = ();
 
-    fn tick(&mut self, out: &mut Emitter<()>) -> Result<(), Failure> {
-        if self.next_save <= out.context().now() {
-            self.save()?;
-            self.next_save = out.context().now() + REST;
-        }
-        Ok(())
+    fn tick(&mut self, _: &mut Emitter<()>) -> Result<(), Failure> {
+        self.save()
     }
 
     fn flush(&mut self, _: &mut Emitter<()>) -> Result<(), Failure> {

@@ -115,13 +115,16 @@ impl Task {
                 role.stir();
             }
             if let Some(due) = self.next_tick.filter(|&due| due <= now) {
-                let component = self.seed.context.component();
-                self.next_tick =
-                    component.options.tick.and_then(|every| next_tick(due, every, now));
-                if may_call {
-                    role.component().call(Hook::Tick, &mut turn)?;
-                    role.stir();
-                }
+                let ticked =
+                    if may_call { role.component().call(Hook::Tick, &mut turn) } else { Ok(()) };
+                // A slow tick must neither make the next one due at once, nor shrink the budget.
+                let now = self.seed.context.now();
+                turn.collector.book_time(now);
+                turn.collector.now = now;
+                let interval = self.seed.context.component().options.tick;
+                self.next_tick = interval.and_then(|every| next_tick(due, every, now));
+                ticked?;
+                role.stir();
             }
             finishing =
                 role.work(&mut self.seed.inlets, &mut turn)? && !turn.collector.is_blocked();
@@ -147,8 +150,7 @@ impl Task {
 
     /// The bookkeeping after a turn that worked. It follows the flush, to stay off the tuples' path.
     pub(super) fn review(&mut self, now: Instant) {
-        let turn_took = now - self.collector.now;
-        self.collector.counts.busy_ns += turn_took.as_nanos() as u64;
+        let turn_took = self.collector.book_time(now);
         if self.collector.is_blocked() {
             self.collector.set_held_back(true, now);
         }

@@ -424,3 +424,41 @@ fn a_batch_larger_than_the_pending_limit_is_flushed_before_it_times_out() {
     simulate(topology, Config::default().max_pending(2)).finish().unwrap();
     assert_eq!(verdicts.sorted(), all_acked(10));
 }
+
+#[test]
+fn a_tick_that_outlasts_its_interval_leaves_an_interval_for_tuples() {
+    use std::time::{Duration, Instant};
+
+    const INTERVAL: Duration = Duration::from_millis(1);
+
+    struct SlowTick(Log<(Instant, Instant)>);
+
+    impl Component for SlowTick {
+        type Output = ();
+
+        fn tick(&mut self, _: &mut Emitter<()>) -> Result<(), Failure> {
+            let began = Instant::now();
+            while began.elapsed() < 2 * INTERVAL {}
+            self.0.push((began, Instant::now()));
+            Ok(())
+        }
+    }
+
+    impl BasicBolt<u64> for SlowTick {
+        fn execute(&mut self, _: Input<u64>, _: &mut Emitter<()>) -> Result<(), Failure> {
+            Ok(())
+        }
+    }
+
+    let (mut topology, source, _) = scripted(0..1u64, 1, Style::StayingOpen);
+    let ticks = Log::default();
+    let log = ticks.clone();
+    topology
+        .bolt("slow", 1, move |_| SlowTick(log.clone()))
+        .shuffle_grouping(&source)
+        .tick_every(INTERVAL);
+    let running = topology.build().unwrap().start(Config::default().pin(false)).unwrap();
+    ticks.wait_for(5);
+    running.stop(PATIENCE).unwrap();
+    assert!(ticks.take().windows(2).all(|pair| pair[1].0 - pair[0].1 >= INTERVAL));
+}

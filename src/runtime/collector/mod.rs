@@ -5,7 +5,7 @@ mod settle;
 
 use std::any::TypeId;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::route::Outlets;
 use crate::ack::{AckBatch, Anchor, AnchorBytes, Random, RootId, Signal};
@@ -115,6 +115,14 @@ impl Collector {
             tracing::debug!(task = ?self.context, %failure, "a tuple failed");
             self.board.share_failure(failure.to_string());
         }
+    }
+
+    /// Counts the time from the turn's start to `now` as busy, and returns it.
+    #[inline]
+    pub(super) fn book_time(&mut self, now: Instant) -> Duration {
+        let spent = now - self.now;
+        self.counts.busy_ns += spent.as_nanos() as u64;
+        spent
     }
 
     /// Starts or stops the clock of the time held back.

@@ -74,12 +74,13 @@ pub(crate) fn time_round_trips(
     mut ping: impl FnMut(u64) + Send,
     mut echo: impl FnMut() + Send,
 ) -> f64 {
-    let time = |number| {
+    // Each side's state moves to its own thread, so that the two share no cache line by accident.
+    let time = move |number| {
         let start = Instant::now();
         ping(number);
         start.elapsed().as_secs_f64() * 1e6
     };
-    on_two_cores(|| median((0..trips).map(time)), || (0..trips).for_each(|_| echo()))
+    on_two_cores(move || median((0..trips).map(time)), move || (0..trips).for_each(move |_| echo()))
 }
 
 pub(crate) struct Outcome {

@@ -67,7 +67,7 @@ impl Default for Config {
             idle: Idle::SpinThenPark(Duration::from_micros(100)),
             is_idle_chosen: false,
             ring_bytes: 128 << 10,
-            ring_budget_bytes: 16 << 20,
+            ring_budget_bytes: 2 << 20,
             max_tuple_bytes: 64 << 20,
             max_spill_bytes: 256 << 20,
             worker_placement: BTreeMap::new(),
@@ -138,8 +138,8 @@ impl Config {
         Self { ring_bytes, ..self }
     }
 
-    /// If all rings at full size would exceed this, they start smaller, down to 4 KiB, and those that
-    /// overflow grow into what is left, which is at least half of it. Default: 16 MiB.
+    /// The memory for rings, per executor. If all at full size would exceed it, they start smaller, down to
+    /// 4 KiB, and those that overflow grow into what is left, which is at least half of it. Default: 2 MiB.
     pub fn ring_budget_bytes(self, ring_budget_bytes: usize) -> Self {
         Self { ring_budget_bytes, ..self }
     }

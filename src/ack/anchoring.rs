@@ -35,6 +35,11 @@ impl Anchors for Lineage<'_> {
     fn each(&self, visit: &mut dyn FnMut(Lineage)) {
         visit(*self);
     }
+
+    #[inline]
+    fn only(&self) -> Option<Lineage<'_>> {
+        Some(*self)
+    }
 }
 
 impl<'a> Anchoring<'a> {

@@ -120,6 +120,11 @@ impl<'a, T: Tuple> Emitter<'a, T> {
         self.collector.source()
     }
 
+    #[inline]
+    pub(crate) fn source_task(&self) -> TaskId {
+        self.collector.source_task()
+    }
+
     /// The task's context.
     pub fn context(&self) -> &TaskContext {
         &self.collector.context

@@ -90,6 +90,11 @@ impl DetachedReceipt {
     pub fn reset_timeout(&self) {
         self.mailbox.post(Signal::ResetTimeout, &self.anchors, 0);
     }
+
+    /// A parent for many children, which then take the fast path of `emit`.
+    pub(crate) fn lineage(&mut self) -> Lineage<'_> {
+        Lineage { anchors: &self.anchors, children: Cell::from_mut(self.children.get_mut()) }
+    }
 }
 
 impl Drop for DetachedReceipt {

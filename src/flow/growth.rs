@@ -23,12 +23,13 @@ pub(crate) struct RingBudget {
 }
 
 impl RingBudget {
-    /// Unless all `rings` fit at their largest, half of the budget or more is kept for growth.
+    /// Unless all `rings` fit at their largest, most of the budget is kept for growth: rings that are
+    /// larger than their traffic would only crowd the bolts' data out of the caches.
     pub(crate) fn new(budget_bytes: usize, rings: usize, max_bytes: usize) -> Arc<Self> {
         let (max_bytes, share) = (1 << max_bytes.ilog2(), budget_bytes / rings.max(1));
         let initial_bytes = match share >= max_bytes {
             true => max_bytes,
-            false => max_bytes.min(1 << (share / 2).max(MIN_RING_BYTES).ilog2()),
+            false => max_bytes.min(1 << (share / 8).max(MIN_RING_BYTES).ilog2()),
         };
         // So many rings that the least size exceeds the budget still leave the busiest some room.
         let spare_bytes = budget_bytes.saturating_sub(rings * initial_bytes).max(budget_bytes / 2);

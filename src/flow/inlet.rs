@@ -8,9 +8,6 @@ use rkyv::util::AlignedVec;
 use super::{Bell, Cursor, Frame, Junction, Kind};
 use crate::lock;
 
-/// The processor takes over from here, once it sees a stream.
-const PREFETCH_BYTES: usize = 1024;
-
 /// How much of a frame its reader took.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Taken {
@@ -55,7 +52,7 @@ impl Inlet {
 
     #[inline]
     pub(crate) fn has_frames(&mut self) -> bool {
-        !self.ended && !self.ring.is_waiting()
+        !self.ended && self.ring.peek().err() != Some(PeekError::Empty)
     }
 
     /// Offers frames to `read` until it takes only a part, and says whether any was taken whole.
@@ -63,8 +60,7 @@ impl Inlet {
     #[inline]
     pub(crate) fn drain(&mut self, mut read: impl FnMut(Frame, &mut Cursor) -> Taken) -> bool {
         let mut advanced = false;
-        while self.has_frames() {
-            self.ring.prefetch(PREFETCH_BYTES);
+        while !self.ended {
             let bytes = match self.ring.peek() {
                 Ok(bytes) => bytes,
                 Err(PeekError::Empty) => break,

@@ -20,11 +20,12 @@ const CACHE_LINE: usize = 64;
 /// All that the fast path needs lies in its first cache line.
 #[repr(C)]
 pub(super) struct Link {
-    /// The run of the frame that is open in the ring's reservation. It is `NONE` between frames,
-    /// and whenever the spill holds something, which must go first.
+    /// The run of the open frame, or `NONE` between frames.
     run: Run,
     len: usize,
     count: u32,
+    /// The open frame lies in the spill's reservation, not the ring's. Once one has, the rest must follow.
+    in_spill: bool,
     ring: Producer,
     junction: Arc<Junction>,
     spill: Spill,
@@ -62,7 +63,15 @@ impl Place<'_> {
 
 impl Link {
     pub(super) fn new(ring: Producer, junction: Arc<Junction>) -> Self {
-        Self { run: Run::NONE, len: 0, count: 0, ring, junction, spill: Spill::default() }
+        Self {
+            run: Run::NONE,
+            len: 0,
+            count: 0,
+            in_spill: false,
+            ring,
+            junction,
+            spill: Spill::default(),
+        }
     }
 
     #[inline(always)]
@@ -72,7 +81,7 @@ impl Link {
 
     /// Closes the open frame, and opens one of `run` and of at least `len` bytes if the ring has room.
     #[inline]
-    pub(super) fn open_frame(&mut self, run: Run, len: usize) -> bool {
+    pub(super) fn open_in_ring(&mut self, run: Run, len: usize) -> bool {
         self.close_frame();
         let has_room = self.spilled() == 0 && self.ring.reserve(len).is_ok();
         if has_room {
@@ -82,9 +91,22 @@ impl Link {
         has_room
     }
 
+    fn open_anywhere(&mut self, run: Run, len: usize) {
+        if !self.open_in_ring(run, len) {
+            self.spill.reserve(len.max(self.max_frame()));
+            (self.run, self.len, self.count, self.in_spill) = (run, Frame::HEADER, 0, true);
+        }
+    }
+
     #[inline]
     fn max_frame(&self) -> usize {
         MAX_FRAME_BYTES.min(self.ring.max_record())
+    }
+
+    /// The open frame and the room after it.
+    #[inline(always)]
+    fn frame(&mut self) -> &mut [u8] {
+        if self.in_spill { self.spill.reserved() } else { self.ring.reserved() }
     }
 
     /// The fast path: room for one more record in the open frame.
@@ -95,10 +117,14 @@ impl Link {
         anchor: Option<Anchor>,
     ) -> Option<Place<'_>> {
         let anchors = usize::from(anchor.is_some());
-        self.ring.prefetch(self.len + PREFETCH_BYTES);
         let (at, start) = (self.len, layout.archive_start(self.len, anchors));
-        let (prefix, archive) =
-            self.ring.reserved().get_mut(at..)?.split_at_mut_checked(start - at)?;
+        let frame = if self.in_spill {
+            self.spill.reserved()
+        } else {
+            self.ring.prefetch(at + PREFETCH_BYTES);
+            self.ring.reserved()
+        };
+        let (prefix, archive) = frame.get_mut(at..)?.split_at_mut_checked(start - at)?;
         Some(Place {
             prefix,
             archive,
@@ -113,7 +139,7 @@ impl Link {
     /// The first anchor of the record at offset `at` of the open frame.
     #[inline(always)]
     pub(super) fn anchor_at(&mut self, at: usize) -> Option<&mut AnchorBytes> {
-        self.ring.reserved().get_mut(at..)?.first_chunk_mut()
+        self.frame().get_mut(at..)?.first_chunk_mut()
     }
 
     /// Adds as many of `signals` as fit in the open frame, if that is of `run`, and returns the rest.
@@ -126,7 +152,8 @@ impl Link {
         if self.run != run {
             return signals;
         }
-        let room = self.ring.reserved()[self.len..].as_chunks_mut().0;
+        let at = self.len;
+        let room = self.frame()[at..].as_chunks_mut().0;
         let (taken, rest) = signals.split_at(signals.len().min(room.len()));
         room[..taken.len()].copy_from_slice(taken);
         for line in (0..size_of_val(taken)).step_by(CACHE_LINE) {
@@ -139,55 +166,56 @@ impl Link {
 
     /// Adds a record, to the ring if there is room and to the spill if not.
     pub(super) fn push_record(&mut self, run: Run, layout: Layout, record: Record) {
-        let fits = self.run == run && record.end(layout, self.len) <= self.ring.reserved().len();
-        if !fits && !self.open_frame(run, record.end(layout, Frame::HEADER)) {
-            return self.spill.push_record(run, layout, record, self.max_frame());
+        if self.run != run || record.end(layout, self.len) > self.frame().len() {
+            self.open_anywhere(run, record.end(layout, Frame::HEADER));
         }
-        record.write(layout, self.ring.reserved(), self.len);
-        self.len = record.end(layout, self.len);
-        self.count += 1;
+        let at = self.len;
+        record.write(layout, self.frame(), at);
+        (self.len, self.count) = (record.end(layout, at), self.count + 1);
     }
 
     /// Adds a whole frame: a header, and the records in `body`.
     pub(super) fn push_frame(&mut self, run: Run, count: u32, body: &[u8]) {
-        self.close_frame();
         let len = Frame::HEADER + body.len();
-        let in_ring = self.spilled() == 0 && self.ring.reserve(len).is_ok();
-        let frame =
-            if in_ring { &mut self.ring.reserved()[..len] } else { self.spill.push_frame(len) };
-        frame[Frame::HEADER..].copy_from_slice(body);
-        Frame::write_header(frame, run, count);
-        if in_ring {
-            self.ring.commit(len);
-        }
+        self.open_anywhere(run, len);
+        self.frame()[Frame::HEADER..len].copy_from_slice(body);
+        (self.len, self.count) = (len, count);
+        self.commit_frame();
     }
 
     /// Shows the consumer everything that is in the ring.
     #[inline]
     pub(super) fn publish(&mut self) {
-        if self.has_records() {
-            self.close_frame()
-        } else {
-            self.ring.publish()
-        }
-        self.run = Run::NONE;
+        self.commit_unless_empty();
+        self.ring.publish();
     }
 
     /// A closed frame is published at once, so that a long turn keeps its consumer busy.
     #[inline]
     fn close_frame(&mut self) {
-        if self.has_records() {
-            Frame::write_header(&mut self.ring.reserved()[..self.len], self.run, self.count);
-            self.ring.commit(self.len);
-            self.ring.publish();
+        if self.run != Run::NONE {
+            self.publish();
+        }
+    }
+
+    /// A frame in the ring stays empty when its first tuple turns out not to fit.
+    #[inline]
+    fn commit_unless_empty(&mut self) {
+        if self.run != Run::NONE && self.count > 0 {
+            self.commit_frame();
         }
         self.run = Run::NONE;
     }
 
-    /// A frame stays empty when its first tuple turns out not to fit.
     #[inline]
-    fn has_records(&self) -> bool {
-        self.run != Run::NONE && self.count > 0
+    fn commit_frame(&mut self) {
+        let (run, len, count) = (std::mem::replace(&mut self.run, Run::NONE), self.len, self.count);
+        Frame::write_header(&mut self.frame()[..len], run, count);
+        if std::mem::take(&mut self.in_spill) {
+            self.spill.commit(len)
+        } else {
+            self.ring.commit(len)
+        }
     }
 
     #[inline]
@@ -198,6 +226,7 @@ impl Link {
     /// Moves spilled frames to the ring, and says whether any moved. If some remain, the consumer
     /// will ring our bell when it frees room.
     pub(super) fn drain_spill(&mut self) -> bool {
+        self.close_frame();
         let before = self.spilled();
         self.ring.request_room();
         while let Some(frame) = self.spill.front() {

@@ -44,7 +44,7 @@ impl Entry {
     #[inline(never)]
     fn open_frame(&mut self, run: Run, id: LinkId, dirty: &mut Vec<LinkId>) -> bool {
         self.touch(id, dirty);
-        self.link.open_frame(run, Frame::HEADER)
+        self.link.open_in_ring(run, Frame::HEADER)
     }
 
     #[inline]

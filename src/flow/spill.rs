@@ -1,78 +1,62 @@
-//! Frames that wait, in order, for room in a ring.
+//! Frames that wait, in order, for room in a ring. They are written as in the ring: reserved, then committed.
 
 use microburst_transport::ring::ALIGN;
 
-use super::{Frame, Layout, Record, Run};
+use super::Frame;
 
 /// An emptied spill keeps this much memory, so that steady back-pressure does not allocate.
 const KEPT_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub(super) struct Spill {
-    /// Whole frames, each at a multiple of [`ALIGN`].
+    /// Whole frames from `first` to `end`, each at a multiple of [`ALIGN`], and then the reservation.
     bytes: Vec<u8>,
     first: usize,
-    last: usize,
+    end: usize,
+    reserved_len: usize,
 }
 
 impl Spill {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.bytes.len() - self.first
+        self.end - self.first + self.reserved_len
     }
 
-    /// Adds a record to the last frame if it belongs there and keeps it within `max_frame`.
-    pub(super) fn push_record(
-        &mut self,
-        run: Run,
-        layout: Layout,
-        record: Record,
-        max_frame: usize,
-    ) {
-        let joins =
-            |last: &Frame| last.run == run && record.end(layout, last.bytes.len()) <= max_frame;
-        let (at, count) = match Frame::parse(&self.bytes[self.last..]).filter(joins) {
-            Some(last) => (last.bytes.len(), last.count),
-            None => {
-                self.last = self.bytes.len().next_multiple_of(ALIGN);
-                (Frame::HEADER, 0)
-            }
-        };
-        let frame = self.resize_last(record.end(layout, at));
-        record.write(layout, frame, at);
-        Frame::write_header(frame, run, count + 1);
+    pub(super) fn reserve(&mut self, len: usize) {
+        if self.first > self.len() {
+            self.bytes.copy_within(self.first..self.end, 0);
+            (self.first, self.end) = (0, self.end - self.first);
+        }
+        self.bytes.resize(self.bytes.len().max(self.end + len.next_multiple_of(ALIGN)), 0);
+        self.reserved_len = len;
     }
 
-    /// Adds a frame of `len` bytes, for the caller to fill.
-    pub(super) fn push_frame(&mut self, len: usize) -> &mut [u8] {
-        self.last = self.bytes.len().next_multiple_of(ALIGN);
-        self.resize_last(len)
+    /// Empty unless a reservation is open.
+    #[inline]
+    pub(super) fn reserved(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.end..][..self.reserved_len]
     }
 
-    fn resize_last(&mut self, len: usize) -> &mut [u8] {
-        self.bytes.resize(self.last + len, 0);
-        &mut self.bytes[self.last..]
+    /// Makes a frame of the reservation's first `len` bytes.
+    pub(super) fn commit(&mut self, len: usize) {
+        (self.end, self.reserved_len) = (self.end + len.next_multiple_of(ALIGN), 0);
     }
 
     pub(super) fn front(&self) -> Option<Frame<'_>> {
-        Frame::parse(&self.bytes[self.first..])
+        Frame::parse(&self.bytes[self.first..self.end])
     }
 
-    /// Removes the front frame, which is `len` bytes long.
+    /// Removes the front frame, which is `len` bytes long. No reservation may be open.
     pub(super) fn pop(&mut self, len: usize) {
-        if self.first == self.last {
-            return self.clear();
-        }
         self.first += len.next_multiple_of(ALIGN);
-        if self.first >= self.len() {
-            self.bytes.drain(..self.first);
-            (self.first, self.last) = (0, self.last - self.first);
+        if self.first == self.end {
+            self.clear();
         }
     }
 
     pub(super) fn clear(&mut self) {
-        self.bytes.clear();
+        self.bytes.truncate(KEPT_BYTES);
         self.bytes.shrink_to(KEPT_BYTES);
-        (self.first, self.last) = (0, 0);
+        (self.first, self.end) = (0, 0);
     }
 }

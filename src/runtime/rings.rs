@@ -68,7 +68,11 @@ impl<'a> Rings<'a> {
             .iter()
             .map(|tasks| targets(run, &receivers, tasks.iter().copied()).len());
         let rings = from_executors.sum::<usize>() + from_network;
-        let budget = RingBudget::new(run.config.ring_budget_bytes, rings, run.config.ring_bytes);
+        let budget = RingBudget::new(
+            run.config.ring_budget_bytes.saturating_mul(bells.len()),
+            rings,
+            run.config.ring_bytes,
+        );
         Self { run, bells, receivers, budget, homes, inlets: BTreeMap::new() }
     }
 

@@ -10,7 +10,7 @@ use super::Batch;
 use super::batch::{Announcer, Commit, Marker, Step};
 use crate::{
     BasicBolt, Bolt, Component, DetachedReceipt, Emitter, Failure, Input, Receipt, TaskContext,
-    Tuple,
+    TaskId, Tuple,
 };
 
 /// What one task does with each batch. An error fails the batch, unless it is fatal.
@@ -53,11 +53,13 @@ pub(super) struct Stage<O: Operation> {
     operation: O,
     position: Position,
     announcer: Announcer,
-    /// By task id, or just one if there is only one.
+    /// By task id.
     senders: Vec<Sender>,
     /// The batch that was used last. It is kept out of `others`, so that a tuple needs no search.
     active: Option<InFlight<O::Partial>>,
     others: BTreeMap<u64, InFlight<O::Partial>>,
+    /// A task whose batch is the active one and has been announced, so that its tuples need no checks.
+    in_stride: Option<TaskId>,
     /// Emptied partials. There are never more than there have been batches in flight.
     spares: Vec<O::Partial>,
 }
@@ -86,14 +88,22 @@ impl<P> InFlight<P> {
 
 impl<O: Operation> Stage<O> {
     pub(super) fn new(operation: O, position: Position) -> Self {
-        let (senders, active, others, spares) = Default::default();
-        Self { operation, position, announcer: Announcer::new(), senders, active, others, spares }
+        let (senders, active, others, in_stride, spares) = Default::default();
+        Self {
+            operation,
+            position,
+            announcer: Announcer::new(),
+            senders,
+            active,
+            others,
+            in_stride,
+            spares,
+        }
     }
 
     #[inline]
     fn sender(&mut self, out: &Emitter<O::Output>) -> &mut Sender {
-        let source = if self.position.senders == 1 { None } else { out.source() };
-        let index = source.map_or(0, |source| source.task.0.into());
+        let index = out.source_task().index();
         if index >= self.senders.len() {
             self.senders.resize(index + 1, Sender::default());
         }
@@ -129,14 +139,34 @@ impl<O: Operation> Stage<O> {
         true
     }
 
+    /// Makes the batch of the tuple at hand the active one, and says whether it still needs its tuples.
+    #[inline(never)]
+    fn enter_batch(&mut self, out: &mut Emitter<O::Output>) -> Result<bool, Failure> {
+        self.in_stride = None;
+        let Some(batch) = self.sender(out).batch else {
+            return Err(Failure::new("this task has missed the start of a tuple's batch"));
+        };
+        if !self.activate(batch) || self.active.as_ref().is_none_or(|it| it.partial.is_none()) {
+            return Ok(false);
+        }
+        if self.position.has_subscribers {
+            self.announcer
+                .resume(batch, out)
+                .map_err(|it| self.fail(batch, it.into(), out.context()))?;
+        }
+        self.in_stride = Some(out.source_task());
+        Ok(true)
+    }
+
     fn finish_if_whole(&mut self, out: &mut Emitter<O::Output>) -> Result<(), Failure> {
         let Position { senders, has_subscribers, .. } = self.position;
         let whole = self.active.take_if(|it| it.ended == senders && it.held.is_some());
-        let Some(InFlight { batch, partial: Some(mut partial), held: Some(held), .. }) = whole
+        let Some(InFlight { batch, partial: Some(mut partial), held: Some(mut held), .. }) = whole
         else {
             return Ok(());
         };
-        let mut out = out.anchored(&held);
+        let parent = held.lineage();
+        let mut out = out.anchored(&parent);
         if has_subscribers {
             self.announcer.resume(batch, &mut out)?;
         }
@@ -192,25 +222,21 @@ impl<O: Operation> Component for Stage<O> {
 }
 
 impl<O: Operation> BasicBolt<O::Input> for Stage<O> {
-    #[inline]
+    #[inline(always)]
     fn execute(
         &mut self,
         input: Input<O::Input>,
         out: &mut Emitter<O::Output>,
     ) -> Result<(), Failure> {
-        let Some(batch) = self.sender(out).batch else {
-            return Err(Failure::new("this task has missed the start of a tuple's batch"));
-        };
-        if !self.activate(batch) {
+        if self.in_stride != Some(out.source_task()) && !self.enter_batch(out)? {
             return Ok(());
         }
-        let Some(InFlight { partial: Some(partial), .. }) = &mut self.active else { return Ok(()) };
-        let announced = match self.position.has_subscribers {
-            true => self.announcer.resume(batch, out).map_err(Failure::from),
-            false => Ok(()),
+        let Some(InFlight { batch, partial: Some(partial), .. }) = &mut self.active else {
+            return Ok(());
         };
-        let executed = announced.and_then(|()| self.operation.execute(partial, input, out));
-        executed.map_err(|failure| self.fail(batch, failure, out.context()))
+        let Err(failure) = self.operation.execute(partial, input, out) else { return Ok(()) };
+        let batch = *batch;
+        Err(self.fail(batch, failure, out.context()))
     }
 }
 
@@ -222,6 +248,7 @@ impl<O: Operation> Bolt<Marker> for Stage<O> {
         out: &mut Emitter<O::Output>,
     ) -> Result<(), Failure> {
         let marker @ Marker { batch, step, oldest_txid, sequence } = marker.deserialize()?;
+        self.in_stride = None;
         let sender = self.sender(out);
         sender.batch = (step != Step::End).then_some(batch);
         let expected = sender.next_sequence.replace(sequence.wrapping_add(1));
@@ -245,6 +272,7 @@ impl<O: Operation> Bolt<Commit> for Stage<O> {
         out: &mut Emitter<O::Output>,
     ) -> Result<(), Failure> {
         let (batch, senders) = (Batch::from(&commit.0), self.position.senders);
+        self.in_stride = None;
         // Every sender opens a batch while it is processed, even one that ends it in the commit.
         let active = if self.activate(batch) { self.active.as_mut() } else { None };
         let active = active.filter(|it| it.partial.is_some() && it.opened == senders);

@@ -94,10 +94,10 @@ fn drain_gives_what_is_published_and_frees_its_room() {
         (0..3).for_each(|len| producer.push(&[lap; 2][..len]).unwrap());
         assert_eq!(consumer.drain(|_| panic!("nothing is published")), 0);
         producer.publish();
-        assert!(level.bytes() >= 80 && !consumer.is_waiting());
+        assert!(level.bytes() >= 80);
         let mut read = Vec::new();
         assert_eq!(consumer.drain(|record| read.push(record.to_vec())), 3);
         assert_eq!(read, [vec![], vec![lap], vec![lap; 2]]);
-        assert!(level.bytes() == 0 && consumer.is_waiting());
+        assert_eq!(level.bytes(), 0);
     }
 }

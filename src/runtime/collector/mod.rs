@@ -162,13 +162,18 @@ impl Collector {
         self.paused
     }
 
+    #[inline]
+    pub(crate) fn source_task(&self) -> TaskId {
+        self.executing.source()
+    }
+
     pub(crate) fn source(&self) -> Option<Source<'_>> {
         let graph = &self.context.run.graph;
         let stream =
             self.executing.kind().map(|_| &graph.streams[usize::from(self.executing.stream())])?;
         Some(Source {
             component: &graph.components[stream.component].id,
-            task: self.executing.source(),
+            task: self.source_task(),
             stream: &stream.name,
             fields: &stream.fields,
         })

@@ -58,14 +58,20 @@ impl<K: GroupKey, V: Storable> BackingMap<K, V> for MemoryMap<K, V> {
         changes: impl Iterator<Item = (K, D)>,
         mut update: impl FnMut(&K, Option<Stored<V>>, D) -> Result<Stored<V>, Failure>,
     ) -> Result<(), Failure> {
-        for (key, change) in changes {
-            let mut shard = self.shard(&key);
-            match shard.get_mut(&key) {
-                // The entry is cloned, so that it outlasts an update that fails.
-                Some(entry) => *entry = Some(update(&key, entry.clone(), change)?),
-                None => {
-                    let entry = update(&key, None, change)?;
-                    shard.insert(key, Some(entry));
+        // A shard at a time, since taking a lock would keep the lookups from overlapping.
+        let mut by_shard: [Vec<(K, D)>; SHARDS] = std::array::from_fn(|_| Vec::new());
+        changes.for_each(|change| by_shard[partition_of(&change.0, SHARDS)].push(change));
+        let shards = self.0.shards.iter().zip(by_shard);
+        for (shard, changes) in shards.filter(|(_, changes)| !changes.is_empty()) {
+            let mut shard = lock(shard);
+            for (key, change) in changes {
+                match shard.get_mut(&key) {
+                    // The entry is cloned, so that it outlasts an update that fails.
+                    Some(entry) => *entry = Some(update(&key, entry.clone(), change)?),
+                    None => {
+                        let entry = update(&key, None, change)?;
+                        shard.insert(key, Some(entry));
+                    }
                 }
             }
         }

@@ -32,7 +32,7 @@ where
     type Output = U;
     type Partial = ();
 
-    #[inline]
+    #[inline(always)]
     fn execute(
         &mut self,
         (): &mut (),

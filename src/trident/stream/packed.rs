@@ -47,7 +47,7 @@ impl<V> PackedTable<V> {
         for (home, (key, _)) in homes.iter_mut().zip(&*queue) {
             *home = hasher.hash_one(key) as usize & (slots.len() - 1);
         }
-        black_box(homes[..queue.len()].iter().filter(|&&home| slots[home].is_some()).count());
+        fetch(slots, &homes[..queue.len()]);
         for (home, (key, value)) in homes.into_iter().zip(queue.drain(..)) {
             let at = probe(slots, home, key);
             match &mut slots[at] {
@@ -75,14 +75,25 @@ impl<V> PackedTable<V> {
         }
     }
 
-    /// Takes the keys in the order of their arrival. The table is empty once the iterator has ended.
+    /// Takes the keys in the order of their arrival.
     pub(super) fn drain(
         &mut self,
         combine: impl Fn(&mut V, V),
     ) -> impl Iterator<Item = (Packed, V)> {
         self.empty_queue(combine);
-        self.used.drain(..).filter_map(|at| self.slots[at].take())
+        for used in self.used.chunks(QUEUED) {
+            fetch(&self.slots, used);
+            self.queue.extend(used.iter().filter_map(|&at| self.slots[at].take()));
+        }
+        self.used.clear();
+        self.queue.drain(..)
     }
+}
+
+/// Loads the slots at `places` into the cache, with no branch to wait for.
+#[inline]
+fn fetch<T>(slots: &[Option<T>], places: &[usize]) {
+    black_box(places.iter().filter(|&&at| slots[at].is_some()).count());
 }
 
 /// The slot that has `key`, or else the empty one where it belongs.

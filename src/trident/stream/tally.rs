@@ -42,7 +42,7 @@ impl<K: GroupKey, V> Tally<K, V> {
         self.packed.add(key, value, combine);
     }
 
-    /// Each key once. The tally is empty once the iterator has ended, and keeps its memory.
+    /// Each key once. The tally keeps its memory.
     pub(super) fn drain(&mut self, combine: impl Fn(&mut V, V)) -> impl Iterator<Item = (K, V)> {
         let unpack = |(key, total)| (K::unpacked(key).expect("a key that packs unpacks"), total);
         self.packed.drain(combine).map(unpack).chain(self.others.drain(..))

@@ -67,15 +67,7 @@ impl Outlet for Producer {
 
 impl Inlet for Consumer {
     fn take(&mut self, gap: Duration, mut observe: impl FnMut(&[u8])) -> Result<()> {
-        const MAX_BATCH: usize = 512;
-        spin_until(STALL + gap, || self.peek().is_ok())?;
-        for _ in 0..MAX_BATCH {
-            let Ok(payload) = self.peek() else { break };
-            observe(payload);
-            self.advance();
-        }
-        self.release();
-        Ok(())
+        spin_until(STALL + gap, || self.drain(&mut observe) > 0)
     }
 }
 

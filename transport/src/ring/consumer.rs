@@ -1,7 +1,10 @@
 use std::fmt;
 
 use super::sync::{Arc, Ordering, fence};
-use super::{CACHE_LINE, HEADER, Level, SKIP, Shared, Storage, footprint};
+use super::{CACHE_LINE, HEADER, Level, PREFETCH_BYTES, SKIP, Shared, Storage, footprint};
+
+/// So many records in one go make the cost of fetching the tail small.
+const GOOD_BATCH: usize = 64;
 
 /// Why a ring has no record to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,13 +28,24 @@ pub struct Consumer {
     peeked: usize,
     /// How far `prefetch` has hinted.
     hinted: usize,
+    /// The number of records that `drain` last found.
+    last_drained: usize,
     capacity: usize,
     shared: Arc<Shared>,
 }
 
 impl Consumer {
     pub(super) fn new(shared: Arc<Shared>, storage: Storage, capacity: usize) -> Self {
-        Self { storage, head: 0, cached_tail: 0, peeked: 0, hinted: 0, capacity, shared }
+        Self {
+            storage,
+            head: 0,
+            cached_tail: 0,
+            peeked: 0,
+            hinted: 0,
+            last_drained: 0,
+            capacity,
+            shared,
+        }
     }
 
     /// The oldest record, in place. It stays the oldest until [`advance`](Self::advance).
@@ -59,34 +73,43 @@ impl Consumer {
 
     /// Shows `read` each record that is published by now, releases them together, and says how many
     /// there were. One that `read` panics on stays in the ring.
+    ///
+    /// After a call that found a few records, the next one first waits about a microsecond. A consumer on
+    /// its producer's heels takes away the very cache lines that are being written, and slows both. A lone
+    /// record causes no wait.
     #[inline]
     pub fn drain(&mut self, mut read: impl FnMut(&[u8])) -> usize {
+        if self.last_drained > 1 {
+            (self.last_drained..GOOD_BATCH).for_each(|_| std::hint::spin_loop());
+        }
+        self.last_drained = 0;
+        if self.is_waiting() {
+            return 0;
+        }
         let mut records = 0;
-        while let Ok(record) = self.peek() {
+        while self.head != self.cached_tail {
+            self.prefetch();
+            let Ok(record) = self.peek() else { break };
             read(record);
             self.advance();
             records += 1;
-            if self.head == self.cached_tail {
-                self.release();
-                break;
-            }
         }
+        self.release();
+        self.last_drained = records;
         records
     }
 
     /// Whether `peek` would find the ring empty and open. It touches no record.
-    #[doc(hidden)]
     #[inline]
-    pub fn is_waiting(&mut self) -> bool {
+    fn is_waiting(&mut self) -> bool {
         self.head == self.cached_tail && self.refresh() == Err(PeekError::Empty)
     }
 
-    /// Hints that the next `bytes` are about to be read, as far as they are known to be published. They
+    /// Hints that the next records are about to be read, as far as they are known to be published. They
     /// then cross from the producer's cache together, rather than one record after another.
-    #[doc(hidden)]
     #[inline]
-    pub fn prefetch(&mut self, bytes: usize) {
-        let wanted = bytes.min(self.cached_tail.wrapping_sub(self.head));
+    fn prefetch(&mut self) {
+        let wanted = PREFETCH_BYTES.min(self.cached_tail.wrapping_sub(self.head));
         let done = self.hinted.wrapping_sub(self.head);
         let mut ahead = if done > self.capacity { 0 } else { done };
         while ahead < wanted {

@@ -1,10 +1,7 @@
 use std::fmt;
 
 use super::sync::{Arc, Ordering, fence};
-use super::{HEADER, SKIP, Shared, Storage, footprint};
-
-/// Far enough ahead to cover a transfer between distant cores at full speed.
-const PUSH_PREFETCH_BYTES: usize = 2048;
+use super::{HEADER, PREFETCH_BYTES, SKIP, Shared, Storage, footprint};
 
 /// Why a ring has no room for a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -107,7 +104,7 @@ impl Producer {
     pub fn push(&mut self, record: &[u8]) -> Result<(), ReserveError> {
         self.find_room(record.len())?;
         let (tail, offset) = (self.tail, self.offset());
-        self.storage.prefetch_for_write((offset + PUSH_PREFETCH_BYTES) & (self.capacity - 1));
+        self.storage.prefetch_for_write((offset + PREFETCH_BYTES) & (self.capacity - 1));
         // SAFETY: there is free room for a header and the record at `tail`, and no reservation is open.
         unsafe {
             self.write_header(record.len());

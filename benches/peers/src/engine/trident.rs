@@ -19,8 +19,9 @@ use crate::harness::{Case, Size, median, millions_per_second};
 const CALLS: u64 = 20_000;
 
 pub(crate) const CASES: &[Case] = &[
-    word_count("trident", |size| in_memory(size, 100_000)),
-    word_count("trident-small", |size| in_memory(size, 10_000)),
+    word_count("trident-250k", |size| in_memory(size, 250_000)),
+    word_count("trident-100k", |size| in_memory(size, 100_000)),
+    word_count("trident-10k", |size| in_memory(size, 10_000)),
     word_count("trident-durable", |size| durable(size, 100_000)),
     call("drpc-rtt", drpc),
     call("drpc-query-rtt", drpc_query),

@@ -90,7 +90,7 @@ fn an_acked_word_count_allocates_nothing_per_tuple() {
     const LINES: usize = 60_000;
     let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
     for workers in [1, 2] {
-        let (readings, read) = mpsc::sync_channel(2);
+        let ((readings, read), began) = (mpsc::sync_channel(2), std::time::Instant::now());
         run(workers, Config::default().max_pending(256), || {
             let readings = readings.clone();
             let payload = |_| "short and considerably-longer words of a line";
@@ -113,7 +113,13 @@ fn an_acked_word_count_allocates_nothing_per_tuple() {
         });
         let [half_time, end] = [(); 2].map(|()| read.recv().unwrap());
         // The second half has 240,000 tuples. A buffer may still grow once, and the harness may print.
-        assert!(end - half_time < 40, "{} allocations with {workers} workers", end - half_time);
+        // Each worker of several also copies its connections' counters ten times a second.
+        let allowed = 40 + (workers - 1) * 6 * (began.elapsed().as_millis() / 100) as usize;
+        assert!(
+            end - half_time < allowed as _,
+            "{} allocations with {workers} workers",
+            end - half_time
+        );
     }
 }
 

@@ -50,8 +50,8 @@ pub trait Reducer<T: Tuple>: Clone + Send + 'static {
     /// The value before any tuple.
     fn init(&self) -> Self::Value;
 
-    /// Adds a tuple to the value.
-    fn reduce(&self, value: &mut Self::Value, tuple: Input<T>);
+    /// Adds a tuple to the value. An error fails the batch.
+    fn reduce(&self, value: &mut Self::Value, tuple: Input<T>) -> Result<(), Failure>;
 }
 
 /// Keeps any state for a batch, or for each of its groups, and emits any tuples at any time.
@@ -147,8 +147,7 @@ impl<T: Tuple, K: Tuple, R: Reducer<T>> Aggregator<T, K> for Reducing<R> {
         tuple: Input<T>,
         _: &mut Emitter<Self::Output>,
     ) -> Result<(), Failure> {
-        self.0.reduce(value, tuple);
-        Ok(())
+        self.0.reduce(value, tuple)
     }
 
     fn complete(

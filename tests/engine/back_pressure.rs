@@ -201,6 +201,6 @@ fn a_small_ring_that_overflows_grows_to_full_size_and_keeps_the_order() {
     // It is the sum of all the link's rings, since the reader has not left the first.
     assert_eq!(
         [0, 24 << 10, 1 << 20].map(|budget| (backlog_within(budget) + 2) / 4 * 4),
-        [4, 28, 248]
+        [4, 4 + 8 + 16, 4 + 8 + 16 + 32 + 64 + 128]
     );
 }

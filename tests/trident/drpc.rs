@@ -118,9 +118,9 @@ impl BatchSpout for Fed {
         Ok(lines[2 * (txid as usize - 1)..][..2].iter().try_for_each(|&line| out.emit(line))?)
     }
 
-    fn is_ready(&mut self, txid: u64) -> Readiness {
+    fn is_ready(&mut self, txid: u64) -> Result<Readiness, Failure> {
         let is_fed = self.0.lock().unwrap().len() >= 2 * txid as usize;
-        if is_fed { Readiness::Ready } else { Readiness::AskAgainIn(Duration::from_millis(1)) }
+        Ok(if is_fed { Readiness::Ready } else { Readiness::AskAgainIn(Duration::from_millis(1)) })
     }
 
     fn kind(&self) -> Kind {

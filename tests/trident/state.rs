@@ -18,7 +18,7 @@ fn add<B: BackingMap<String, u64>>(map: &mut Map<B>, key: &str, amount: u64) -> 
         result = value;
         Ok(())
     };
-    map.multi_update(changes, |value, amount| value.unwrap_or(0) + amount, keep).unwrap();
+    map.multi_update(changes, |value, amount| Ok(value.unwrap_or(0) + amount), keep).unwrap();
     result
 }
 
@@ -111,7 +111,8 @@ fn a_store_map_refuses_the_writes_of_a_replaced_attempt() {
     let (mut frozen, mut next) = (MapState::opaque(backing.clone()), MapState::opaque(backing));
     frozen.begin_commit(attempt(1, 0)).unwrap();
     commit(&mut next, attempt(1, 1), &[]);
-    let late = frozen.multi_update(HashMap::from([("a".into(), 1)]), |_, one| one, |_, _| Ok(()));
+    let late =
+        frozen.multi_update(HashMap::from([("a".into(), 1)]), |_, one| Ok(one), |_, _| Ok(()));
     assert!(late.unwrap_err().to_string().contains("has been replaced"));
     assert_eq!(next.entries().unwrap(), []);
 }

@@ -31,9 +31,10 @@ impl Reducer<u64> for Sorted {
         Vec::new()
     }
 
-    fn reduce(&self, numbers: &mut Vec<u64>, number: Input<u64>) {
+    fn reduce(&self, numbers: &mut Vec<u64>, number: Input<u64>) -> Result<(), Failure> {
         numbers.push(number.to_native());
         numbers.sort_unstable();
+        Ok(())
     }
 }
 

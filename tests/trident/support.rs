@@ -87,8 +87,8 @@ impl<T: Tuple + Clone + Send> BatchSpout for Fixed<T> {
         Ok(batch.skip(task).step_by(tasks).try_for_each(|tuple| out.emit(tuple.clone()))?)
     }
 
-    fn is_ready(&mut self, txid: u64) -> Readiness {
-        if txid as usize <= self.0.len() { Readiness::Ready } else { Readiness::Exhausted }
+    fn is_ready(&mut self, txid: u64) -> Result<Readiness, Failure> {
+        Ok(if txid as usize <= self.0.len() { Readiness::Ready } else { Readiness::Exhausted })
     }
 
     fn kind(&self) -> Kind {

@@ -17,8 +17,8 @@ pub trait BatchSpout: Clone + Send + 'static {
     fn ack(&mut self, txid: u64) {}
 
     /// Whether a new batch should start. By default one always does.
-    fn is_ready(&mut self, txid: u64) -> Readiness {
-        Readiness::Ready
+    fn is_ready(&mut self, txid: u64) -> Result<Readiness, Failure> {
+        Ok(Readiness::Ready)
     }
 
     /// How it replays a batch. Say `Transactional` if the id alone decides the tuples.
@@ -61,7 +61,7 @@ impl<S: BatchSpout> TridentSpout for Batches<S> {
 
 impl<S: BatchSpout> BatchCoordinator<()> for Batches<S> {
     fn is_ready(&mut self, txid: u64, _: Option<&()>) -> Result<Readiness, Failure> {
-        Ok(self.0.is_ready(txid))
+        self.0.is_ready(txid)
     }
 
     fn initialize_transaction(

@@ -119,7 +119,7 @@ impl<K: GroupKey, V: Storable, B: BackingMap<K, V>> MapState<K, V, B> {
     pub fn multi_update<D, S>(
         &mut self,
         changes: HashMap<K, D, S>,
-        apply: impl FnMut(Option<V>, D) -> V,
+        apply: impl FnMut(Option<V>, D) -> Result<V, Failure>,
         updated: impl FnMut(&K, &V) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         self.update_distinct(changes.into_iter(), apply, updated)
@@ -129,7 +129,7 @@ impl<K: GroupKey, V: Storable, B: BackingMap<K, V>> MapState<K, V, B> {
     pub(in crate::trident) fn update_distinct<D>(
         &mut self,
         changes: impl Iterator<Item = (K, D)>,
-        mut apply: impl FnMut(Option<V>, D) -> V,
+        mut apply: impl FnMut(Option<V>, D) -> Result<V, Failure>,
         mut updated: impl FnMut(&K, &V) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let batch = self.committing.ok_or_else(|| Failure::fatal("an update outside a commit"))?;

@@ -60,7 +60,7 @@ impl<V: Storable> Stored<V> {
         entry: Option<Self>,
         batch: Batch,
         kind: Kind,
-        update: impl FnOnce(Option<V>) -> V,
+        update: impl FnOnce(Option<V>) -> Result<V, Failure>,
     ) -> Result<Self, Failure> {
         let (value, previous) = match entry.map_or(Ok(None), |it| it.seen_by(batch, kind))? {
             Some(entry) if kind == Kind::Transactional && entry.is_left_over(batch) => {
@@ -73,7 +73,7 @@ impl<V: Storable> Stored<V> {
                 (value, previous)
             }
         };
-        Ok(Self { written_by: batch, value: update(value), previous })
+        Ok(Self { written_by: batch, value: update(value)?, previous })
     }
 }
 

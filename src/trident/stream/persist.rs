@@ -86,10 +86,10 @@ impl<'t, T: Tuple, S: KeySelector<T>> GroupedStream<'t, T, S> {
         let partial = self.combined(combiner.clone());
         partial.persist(name, state, gather, move |state, totals, is_heard, out| {
             let add = |stored: Option<C::Value>, change| match stored {
-                None => change,
+                None => Ok(change),
                 Some(mut total) => {
                     combiner.combine(&mut total, change);
-                    total
+                    Ok(total)
                 }
             };
             state.update_distinct(totals.drain(combining(&combiner)), add, emit_if(is_heard, out))
@@ -108,8 +108,8 @@ impl<'t, T: Tuple, S: KeySelector<T>> GroupedStream<'t, T, S> {
         stream.persist(name, state, gather, move |state, groups, is_heard, out| {
             let fold = |stored: Option<R::Value>, tuples: Vec<Retained<T>>| {
                 let mut value = stored.unwrap_or_else(|| reducer.init());
-                tuples.iter().for_each(|tuple| reducer.reduce(&mut value, tuple.as_input()));
-                value
+                tuples.iter().try_for_each(|tuple| reducer.reduce(&mut value, tuple.as_input()))?;
+                Ok(value)
             };
             state.update_distinct(groups.drain(..), fold, emit_if(is_heard, out))
         })

@@ -86,8 +86,9 @@ impl Reducer<u64> for Tally {
         0
     }
 
-    fn reduce(&self, count: &mut u64, _: Input<u64>) {
+    fn reduce(&self, count: &mut u64, _: Input<u64>) -> Result<(), Failure> {
         *count += 1;
+        Ok(())
     }
 }
 

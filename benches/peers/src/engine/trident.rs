@@ -57,9 +57,9 @@ impl BatchSpout for Lines {
         Ok(lines.iter().try_for_each(|&line| out.emit(line))?)
     }
 
-    fn is_ready(&mut self, txid: u64) -> Readiness {
+    fn is_ready(&mut self, txid: u64) -> Result<Readiness, Failure> {
         let has_lines = (0..THREADS).any(|task| self.batch(txid, task).is_some());
-        if has_lines { Readiness::Ready } else { Readiness::Exhausted }
+        Ok(if has_lines { Readiness::Ready } else { Readiness::Exhausted })
     }
 
     fn kind(&self) -> Kind {

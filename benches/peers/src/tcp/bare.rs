@@ -7,7 +7,7 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 
 use super::{BUFFER, LARGE, SMALL, check, large_messages, numbered, socket_pair};
-use super::{time_round_trips, time_stream};
+use crate::harness::{time_round_trips, time_stream};
 
 pub(super) fn large(buffers: u64) -> Duration {
     let [mut sender, mut receiver] = socket_pair();

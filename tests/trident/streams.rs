@@ -56,8 +56,7 @@ impl<K> Aggregator<u64, K> for Groups {
         number: Input<u64>,
         _: &mut Emitter<Vec<u64>>,
     ) -> Result<(), Failure> {
-        Sorted.reduce(group, number);
-        Ok(())
+        Sorted.reduce(group, number)
     }
 
     fn complete(

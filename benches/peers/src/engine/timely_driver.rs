@@ -1,5 +1,7 @@
 //! Runs timely as its own examples do: a pinned worker per core, fed in rounds.
 
+use timely::container::CapacityContainerBuilder;
+use timely::dataflow::operators::{Exchange, Probe};
 use timely::dataflow::{InputHandle, ProbeHandle};
 use timely::worker::Worker;
 use timely::{CommunicationConfig, ContainerBuilder};
@@ -30,7 +32,21 @@ pub(super) fn as_process<R: Send + 'static>(
         report: false,
         zerocopy: true,
     };
-    execute(timely::Config { communication, worker: Default::default() }, work).remove(0)
+    let config = timely::Config { communication, worker: Default::default() };
+    let meet_and_work = move |worker: &mut Worker| {
+        meet(worker);
+        work(worker)
+    };
+    execute(config, meet_and_work).remove(0)
+}
+
+/// Runs an empty dataflow to its end. One process may sleep for a second after the other has connected,
+/// and that is no part of the work.
+fn meet(worker: &mut Worker) {
+    let mut input = InputHandle::<_, CapacityContainerBuilder<Vec<()>>>::new();
+    let probe = ProbeHandle::new();
+    worker.dataflow(|scope| _ = input.to_stream(scope).exchange(|()| 0).probe_with(&probe));
+    feed(worker, input, &probe, std::iter::empty::<()>(), |_, ()| ());
 }
 
 fn execute<R: Send + 'static>(

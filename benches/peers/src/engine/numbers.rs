@@ -115,11 +115,16 @@ pub(super) fn timely_exchange(size: Size) -> f64 {
 
 pub(super) fn pipe_acked(size: Size) -> f64 {
     let (total, (results, sums)) = (size.of(PIPED), mpsc::channel());
-    let pass = |number: Input<u64>, out: &mut Emitter<u64>| Ok(out.emit(number.to_native())?);
     let began = Instant::now();
     let mut topology = TopologyBuilder::new("pipe");
     let numbers = topology.spout("numbers", 1, move |_| Numbers::<true>(0..total)).output();
-    let passed = topology.bolt_fn("pass", 1, pass).shuffle_grouping(&numbers).output();
+    let pass = topology.bolt_fn(
+        "pass",
+        1,
+        #[inline(always)]
+        |number: Input<u64>, out: &mut Emitter<u64>| Ok(out.emit(number.to_native())?),
+    );
+    let passed = pass.shuffle_grouping(&numbers).output();
     topology.bolt("sum", 1, move |_| Sum(0, results.clone())).shuffle_grouping(&passed);
     let report = topology.build().unwrap().run(Config::default().executors(THREADS)).unwrap();
     let elapsed = began.elapsed();

@@ -38,7 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let running = topology.build()?.start(Config::default().pin(false))?;
     let monitor = Monitor::bind(&args.monitor, running.control())?;
-    eprintln!("listening on {}", monitor.address());
+    eprintln!("listening on {}", monitor.local_addr());
     (0..).try_for_each(|number| feed.send(number)).ok();
     running.wait()?;
     Ok(())

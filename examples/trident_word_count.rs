@@ -80,8 +80,8 @@ fn serve(
         .map_get(counts, |_, count, out: &mut Emitter<u64>| Ok(out.emit(count.unwrap_or(0))?))
         .aggregate(Sum(|count: Input<u64>| count.to_native()))
         .reply_json(&drpc);
-    let server = HttpServer::bind(&drpc, address)?;
-    eprintln!("serving http://{}/drpc/words/", server.address());
+    let server = HttpServer::bind(address, &drpc)?;
+    eprintln!("serving http://{}/drpc/words/", server.local_addr());
     Ok(server)
 }
 

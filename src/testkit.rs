@@ -86,6 +86,7 @@ impl Simulation {
     }
 
     /// Lets `duration` pass, settling at the start and at each tick, timeout and wake-up on the way.
+    /// Work takes no virtual time, so with a spout that never runs dry it does not return.
     pub fn advance(&mut self, duration: Duration) {
         let end = self.now() + duration;
         self.settle();
@@ -112,6 +113,7 @@ impl Simulation {
     }
 
     /// Runs to the end. A run that has not ended after a virtual hour is stopped, and is incomplete.
+    /// Work takes no virtual time, so it does not return if a spout emits or replays without end.
     pub fn finish(mut self) -> Result<Report, RunError> {
         let limit = self.now() + PATIENCE;
         self.settle();

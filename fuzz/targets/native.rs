@@ -10,11 +10,11 @@ use microburst::transport::{Handshake, Protocol};
 
 libfuzzer_sys::fuzz_target!(|input: (bool, u8, u8, &[u8])| {
     let (is_to_server, stage, piece, bytes) = input;
-    let peer_timeout = Duration::from_secs(1);
-    let hello = Hello::new(1, 1, peer_timeout, Handshake::new("fuzz"));
+    let silence_timeout = Duration::from_secs(1);
+    let hello = Hello::new(1, 1, silence_timeout, Handshake::new("fuzz"));
     let (direction, greeting) = match is_to_server {
         true => (Direction::ToServer, Control::Hello(Box::new(hello))),
-        false => (Direction::ToClient, Control::Welcome { peer_timeout }),
+        false => (Direction::ToClient, Control::Welcome { silence_timeout }),
     };
     let mut stream = Vec::new();
     let opening = [Control::Preamble, greeting];

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::TcpListener;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
@@ -47,8 +47,8 @@ struct State {
 
 impl Keeper {
     pub(super) fn start(roster: Roster, cluster: &Cluster) -> Result<Self, WorkerError> {
-        let ((host, port), interface) = (&roster.home, cluster.transport.interface);
-        let host = if interface == Ipv4Addr::LOCALHOST { host } else { &interface.to_string() };
+        let (host, port) = &roster.home;
+        let host = cluster.interface.map_or_else(|| host.clone(), |it| it.to_string());
         let home = TcpListener::bind((host.as_str(), *port))
             .map_err(WorkerError::system(format!("listen on {host}, port {port}")))?;
         let (shared, (report, claimed)) = (Arc::<Shared>::default(), mpsc::sync_channel(1));

@@ -39,7 +39,6 @@ impl Membership {
 pub(super) struct Keys {
     /// Everything but who the workers are.
     cluster: Cluster,
-    listens: bool,
     local_stores: Option<LocalStores>,
     worker: Option<usize>,
     addresses: Option<Vec<String>>,
@@ -75,10 +74,8 @@ struct TlsKeys {
 impl Keys {
     pub(super) fn read(source: &mut Source) -> Result<Self, WorkerError> {
         let (worker, addresses) = (source.get("cluster.worker")?, source.get("cluster.addresses")?);
-        let listen = source.get("cluster.listen")?;
-        let mut transport = transport(source)?;
-        transport.interface = listen.unwrap_or(transport.interface);
-        let built = Cluster::new(0, [1]).transport(transport).drain_together();
+        let mut built = Cluster::new(0, [1]).transport(transport(source)?).drain_together();
+        built.interface = source.get("cluster.listen")?;
         let cluster = Builder { source, built, validate: |it| rule(it.validate()) }
             .set("cluster.peer_timeout_ms", Cluster::peer_timeout)?
             .set("cluster.credit_bytes", Cluster::credit_bytes)?
@@ -88,7 +85,6 @@ impl Keys {
             )?;
         Ok(Self {
             cluster: cluster.built,
-            listens: listen.is_some(),
             local_stores: source.get("cluster.local_stores")?,
             worker,
             addresses,
@@ -115,7 +111,7 @@ impl Keys {
     }
 
     pub(super) fn into_membership(self, source: &Source) -> Result<Membership, WorkerError> {
-        let Self { mut cluster, listens, local_stores, worker, addresses, .. } = self;
+        let Self { mut cluster, local_stores, worker, addresses, .. } = self;
         let list = addresses.as_ref().map(|_| "cluster.addresses");
         let list = list.or(worker.map(|_| "cluster.worker"));
         let kinds = [list, source.first_set("stateful_set"), source.first_set("zookeeper")];
@@ -135,10 +131,8 @@ impl Keys {
                 Ok(Membership::Fixed(cluster.local_stores(stores(LocalStores::Allow))))
             }
             [_, Some(_), _] => {
-                if !listens {
-                    // A pod starts before DNS has its name.
-                    cluster.transport.interface = std::net::Ipv4Addr::UNSPECIFIED.into();
-                }
+                // A pod starts before DNS has its name.
+                cluster.interface.get_or_insert(std::net::Ipv4Addr::UNSPECIFIED.into());
                 self.stateful_set.join(cluster.local_stores(stores(LocalStores::Warn)), source)
             }
             [_, _, Some(key)] => {
@@ -152,12 +146,12 @@ impl Keys {
 /// Timers that are shorter than the transport's own, so that a worker that is back is soon found.
 fn transport(source: &mut Source) -> Result<transport::Config, WorkerError> {
     let mut built = transport::Config::default();
-    built.peer_timeout = Duration::from_secs(4);
+    built.silence_timeout = Duration::from_secs(4);
     built.handshake_timeout = Duration::from_secs(2);
     built.max_backoff = Duration::from_millis(200);
     let builder = Builder { source, built, validate: |it| rule(it.validate()) }
         .set("cluster.silence_timeout_ms", |mut config, timeout| {
-            config.peer_timeout = timeout;
+            config.silence_timeout = timeout;
             config
         })?
         .set("cluster.connect_timeout_ms", |mut config, timeout| {

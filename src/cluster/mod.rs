@@ -51,8 +51,8 @@ const AROUND_DRAIN: Duration = Duration::from_millis(250);
 /// before its turn came.
 ///
 /// `start` gets the configuration once the worker has its index, and may add to it. SIGTERM or SIGINT
-/// then drains every worker of the topology, and this returns within `process.drain_timeout_ms`. Those
-/// signals have no effect on the process after it has returned.
+/// then drains every worker of the topology, and this returns within `process.drain_timeout_ms`. What
+/// those signals do after that is unspecified, so let the process end.
 pub fn run(
     settings: Settings,
     start: impl FnOnce(Config) -> Result<Running, Failure>,

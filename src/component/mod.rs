@@ -88,6 +88,8 @@ pub trait Component: 'static {
 }
 
 /// What a factory returns: a component, or a `Result` of one.
+///
+/// Only Microburst implements it.
 pub trait IntoComponent {
     /// The component's type.
     type Component: Component;

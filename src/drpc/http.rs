@@ -22,12 +22,12 @@ impl HttpServer {
     pub const DEFAULT_ADDRESS: &str = "127.0.0.1:3774";
 
     /// Listens on `HOST:PORT`, or on 127.0.0.1 for a bare port. Port 0 takes any free one.
-    pub fn bind(drpc: &Drpc, address: &str) -> io::Result<Self> {
+    pub fn bind(address: &str, drpc: &Drpc) -> io::Result<Self> {
         Server::bind(address, drpc.clone()).map(Self)
     }
 
     /// Where it listens.
-    pub fn address(&self) -> SocketAddr {
+    pub fn local_addr(&self) -> SocketAddr {
         self.0.address
     }
 }

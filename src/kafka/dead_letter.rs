@@ -15,6 +15,8 @@ pub struct DeadLetter {
     pub partition: i32,
     /// Its offset.
     pub offset: i64,
+    /// Its time in milliseconds since 1970, if it has one.
+    pub timestamp_millis: Option<i64>,
     /// Its key.
     pub key: Option<Vec<u8>>,
     /// Its value.
@@ -35,7 +37,7 @@ pub(super) fn emit(
     given_up: &GivenUp,
     out: &mut Emitter<impl crate::Tuple>,
 ) -> Result<(), EmitError> {
-    let Record { topic, partition, offset, key, value, .. } = record;
+    let Record { topic, partition, offset, timestamp_millis, key, value } = record;
     let GivenUp { reason, attempts } = given_up;
     let end = reason.char_indices().map(|(at, _)| at).find(|&at| at >= MAX_REASON_BYTES);
     let (reason, attempts) = (&reason[..end.unwrap_or(reason.len())], *attempts);
@@ -48,9 +50,17 @@ pub(super) fn emit(
         Err(EmitError::UnknownStream(_)) => return Ok(()),
         out => out?,
     };
-    let content_omitted = false;
-    let letter =
-        DeadLetterRef { topic, partition, offset, key, value, content_omitted, attempts, reason };
+    let letter = DeadLetterRef {
+        topic,
+        partition,
+        offset,
+        timestamp_millis,
+        key,
+        value,
+        content_omitted: false,
+        attempts,
+        reason,
+    };
     match out.emit(letter) {
         Err(EmitError::TooLarge { .. }) => {
             out.emit(DeadLetterRef { key: None, value: None, content_omitted: true, ..letter })

@@ -9,7 +9,7 @@
 //! # let (_feed, _) = topology.feed::<u64>("numbers", 16);
 //! let running = topology.build()?.start(Config::default())?;
 //! let monitor = Monitor::bind("0", running.control())?;
-//! println!("http://{}/metrics", monitor.address());
+//! println!("http://{}/metrics", monitor.local_addr());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -45,7 +45,7 @@ impl Monitor {
     }
 
     /// Where it listens.
-    pub fn address(&self) -> SocketAddr {
+    pub fn local_addr(&self) -> SocketAddr {
         self.0.address
     }
 }

@@ -1,7 +1,7 @@
 //! The settings of a worker among several.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +24,7 @@ type MakeContext =
 pub struct Cluster {
     pub(crate) worker: usize,
     pub(crate) addresses: Vec<String>,
+    pub(crate) interface: Option<IpAddr>,
     pub(crate) admit_guests: bool,
     pub(super) peer_timeout: Duration,
     pub(super) credit_bytes: u64,
@@ -41,6 +42,7 @@ impl Cluster {
         Self {
             worker,
             addresses: addresses.into_iter().map(|address| address.to_string()).collect(),
+            interface: None,
             admit_guests: false,
             peer_timeout: Duration::from_secs(30),
             credit_bytes: 1 << 20,
@@ -50,6 +52,11 @@ impl Cluster {
             transport: transport::Config::default(),
             make_context: Arc::new(|config| Ok(Box::new(TcpContext::new(config)?))),
         }
+    }
+
+    /// Listens on this interface, at the port of its own address. Default: that address's host.
+    pub fn listen_on(self, interface: impl Into<IpAddr>) -> Self {
+        Self { interface: Some(interface.into()), ..self }
     }
 
     /// A peer that cannot be reached for this long, at the start or later, ends the run. Up to 30 days.
@@ -87,8 +94,9 @@ impl Cluster {
         Self { admit_guests: true, ..self }
     }
 
-    /// The transport's own settings, such as TLS. The engine chooses the driver and the message size.
-    /// An `interface` other than the default replaces the worker's own address as the one to listen on.
+    /// The transport's own settings, such as TLS. The engine chooses its `driver` and
+    /// `max_message_bytes`, and [`listen_on`](Self::listen_on) and [`admit_guests`](Self::admit_guests)
+    /// stand in for its `interface` and `admit_guests`.
     pub fn transport(self, transport: transport::Config) -> Self {
         Self { transport, ..self }
     }
@@ -147,17 +155,17 @@ impl Cluster {
         config.driver = Driver::Caller;
         config.admit_guests = self.admit_guests;
         config.max_message_bytes = engine.max_tuple_bytes + FRAMING_BYTES;
-        if config.interface == Ipv4Addr::LOCALHOST {
-            let (host, port) = self.endpoint(self.worker)?;
-            let found = config
-                .resolver
-                .resolve(host, port)
-                .map_err(|it| self.bad_address(self.worker, it))?;
-            let first =
-                found.first().ok_or_else(|| self.bad_address(self.worker, "it names no host"))?;
-            config.interface = first.ip();
-        }
+        config.interface = self.interface.map_or_else(|| self.own_ip(), Ok)?;
         Ok((self.make_context)(config)?)
+    }
+
+    fn own_ip(&self) -> Result<IpAddr, StartError> {
+        let (host, port) = self.endpoint(self.worker)?;
+        let found = self.transport.resolver.resolve(host, port);
+        match found.map_err(|cause| self.bad_address(self.worker, cause))?.first() {
+            Some(address) => Ok(address.ip()),
+            None => Err(self.bad_address(self.worker, "it names no host")),
+        }
     }
 }
 

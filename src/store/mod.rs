@@ -46,7 +46,7 @@ pub use zookeeper::ZooKeeperStore;
 /// A place for progress that outlives the process.
 ///
 /// Keys are names joined by `/`, as [`check_key`] describes. Every method may block on a disk or
-/// the network, so call them from a helper thread, never from an executor.
+/// the network, so call them from a helper thread, or from a component with a dedicated one.
 ///
 /// To add a store of your own, implement this trait and test it with [`conformance::check`].
 pub trait Store: Debug + Send + Sync {

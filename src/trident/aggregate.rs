@@ -103,7 +103,7 @@ impl<T: Tuple> Combiner<T> for Count {
     }
 }
 
-/// Adds up what a closure takes from each tuple.
+/// Adds up what a closure takes from each tuple, with its type's `+=`: choose one that cannot overflow.
 #[derive(Clone, Copy, Debug)]
 pub struct Sum<F>(pub F);
 

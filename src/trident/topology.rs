@@ -71,6 +71,7 @@ pub(super) fn assemble(mut graph: Graph) -> Result<TridentTopology, TridentError
 
     let store_may_block = store.is_some();
     let store = store.unwrap_or_else(|| Arc::new(MemoryStore::new()));
+    let store_is_local = store.local_place().is_some();
     let masters: Vec<_> = nodes.iter().map(|it| format!("{}-master", nodes[it.group].id)).collect();
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (node, master) in nodes.into_iter().zip(&masters) {
@@ -78,12 +79,12 @@ pub(super) fn assemble(mut graph: Graph) -> Result<TridentTopology, TridentError
         let wiring = Wiring { id, master, has_subscribers, store: &store, store_may_block };
         (node.declare)(&mut engine, &wiring);
         if let Some(spout) = node.spout {
-            local.extend((!store_may_block).then(|| node.id.clone()));
+            local.extend(store_is_local.then(|| node.id.clone()));
             groups.entry(master).or_default().push((node.id, spout));
         }
     }
     for (id, spouts) in groups {
-        if !store_may_block || spouts.iter().any(|(_, spout)| spout.needs.is_local) {
+        if store_is_local || spouts.iter().any(|(_, spout)| spout.needs.is_local) {
             local.push(id.clone());
         }
         let may_block = store_may_block || spouts.iter().any(|(_, spout)| spout.needs.may_block);

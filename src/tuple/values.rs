@@ -7,10 +7,10 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use super::{Key, KeyHasher, Nesting, Shape, Tuple};
 
-/// One value of a dynamic tuple. The variants are named for Storm's types.
+/// One value of a dynamic tuple. The variants are named for Storm's types, and there will be no more:
+/// they are part of the schema of all that is stored with one.
 #[crate::tuple(derive(Debug))]
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Value {
     /// No value.
     Null,

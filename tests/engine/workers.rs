@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
 use std::thread;
 
 use microburst::prelude::*;
@@ -201,6 +201,19 @@ fn an_absent_peer_ends_the_run_with_its_address() {
         error.starts_with(&format!("worker 1 at {}: unreachable for 50ms", addresses[1])),
         "{error}"
     );
+}
+
+#[test]
+fn a_worker_listens_on_its_own_address_unless_told_another() {
+    let (own, loopback) = (IpAddr::from([127, 0, 0, 2]), IpAddr::from([127, 0, 0, 1]));
+    let cluster = Cluster::new(0, [format!("{own}:0")]);
+    for (cluster, expected) in [(cluster.clone(), own), (cluster.listen_on(loopback), loopback)] {
+        let cluster = cluster.context(move |config| {
+            assert_eq!(config.interface, expected);
+            microburst::transport::TcpContext::new(config)
+        });
+        start(pair_of::<u64>(), Config::default(), cluster).stop(PATIENCE).unwrap();
+    }
 }
 
 #[test]

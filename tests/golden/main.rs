@@ -2,6 +2,7 @@
 
 #[cfg(feature = "recording")]
 mod recording;
+mod schemas;
 mod state;
 mod workers;
 

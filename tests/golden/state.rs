@@ -11,7 +11,7 @@ use microburst::store::{FileStore, Lease, Store};
 use microburst::testkit::Simulation;
 use microburst::trident::{
     Batch, Count, FileRange, Files, MapState, Opaque, PartitionedSpout, Readiness, ReplayableSpout,
-    StoreMap, Transactional, TridentBuilder,
+    StoreMap, Stored, Transactional, TridentBuilder,
 };
 
 use crate::golden;
@@ -100,4 +100,17 @@ fn trident_resumes_from_a_store_of_version_1() {
     assert_eq!(counts.each_ref().map(read), [[Some(2), Some(1), Some(1), None]; 2]);
     simulation.finish().unwrap();
     assert_eq!(counts.each_ref().map(read), [[Some(4), Some(2), Some(1), Some(1)]; 2]);
+}
+
+#[test]
+fn an_entry_of_a_users_backing_map_keeps_its_bytes() {
+    const BYTES: &[u8] = b"\x01\x9f\xe9\x82\x7d\x82\xb0\x13\x08\
+        \x02\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\
+        \x0a\0\0\0\x01\0\0\0\x01\0\0\0\x05\0\0\0";
+    let entry = Stored::<u32>::from_bytes("key", BYTES).unwrap();
+    let before = entry.rolled_back(Batch { txid: 2, epoch: 3, attempt: 5 }).unwrap().unwrap();
+    assert_eq!((*before.value(), *entry.value()), (5, 10));
+    assert_eq!(entry.to_bytes().unwrap(), BYTES);
+    let error = Stored::<i32>::from_bytes("key", BYTES).unwrap_err().to_string();
+    assert!(error.contains("`key`: it holds another type"), "{error}");
 }

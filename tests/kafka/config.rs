@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use microburst::Cluster;
 use microburst::kafka::{
-    Hosts, KafkaConfig, MetadataScheme, Progress, SkipTo, SpoutConfig, StartOffset, StaticHosts,
-    ValuesScheme,
+    Hosts, JsonScheme, KafkaConfig, KafkaTopic, MetadataScheme, Progress, RkyvScheme, SkipTo,
+    SpoutConfig, StartOffset, StaticHosts, ValuesScheme,
 };
 use microburst::store::LocalStores;
 
@@ -85,6 +85,15 @@ fn a_wrong_setting_is_named() {
         let error = SpoutConfig::from_toml(&toml).expect_err(&toml).to_string();
         assert!(error.contains(complaint) && !error.contains("secret"), "{error}");
     }
+}
+
+#[test]
+fn trident_takes_a_typed_scheme_and_refuses_settings_that_would_skip_or_repeat() {
+    let mut config = KafkaConfig::new(StaticHosts::new(["b"]), "t");
+    assert!(KafkaTopic::new(&config, JsonScheme::<u64>::default()).is_ok());
+    config.max_offset_behind = Some(5);
+    let error = KafkaTopic::new(&config, RkyvScheme::<u64>::default()).unwrap_err();
+    assert!(error.to_string().contains("do not apply to Trident"), "{error}");
 }
 
 #[test]

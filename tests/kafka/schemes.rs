@@ -215,6 +215,7 @@ fn the_retry_limit_bounds_the_attempts_of_failed_and_undecodable_records() {
     let letters = outcome.dead_letters.iter().map(|letter| (letter.offset, letter.attempts));
     assert_eq!(Vec::from_iter(letters), [(1, 3), (2, 3)]);
     assert_eq!(outcome.dead_letters[0].reason, "a bolt failed it");
+    assert!(outcome.dead_letters[0].timestamp_millis.is_some());
     let counts = outcome.metrics.counts();
     assert_eq!((counts.read, counts.acked, counts.dead_letters, counts.failures), (4, 2, 2, 6));
 }

@@ -29,7 +29,7 @@ fn curl(url: &str, options: &[&str]) -> (u16, String) {
 }
 
 fn get(monitor: &Monitor, path: &str) -> (u16, String) {
-    curl(&format!("http://{}{path}", monitor.address()), &[])
+    curl(&format!("http://{}{path}", monitor.local_addr()), &[])
 }
 
 fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
@@ -118,7 +118,7 @@ fn first_of_two() -> (impl Sized, Monitor, impl FnOnce() -> microburst::Running)
 #[test]
 fn the_probes_follow_the_run() {
     let (simulation, _feed, monitor) = monitored();
-    assert!(monitor.address().ip().is_loopback());
+    assert!(monitor.local_addr().ip().is_loopback());
     let probes = || [get(&monitor, "/healthz").0, get(&monitor, "/readyz").0];
     assert_eq!(probes(), [200, 200]);
     simulation.drain();
@@ -135,7 +135,7 @@ fn the_probes_follow_the_run() {
 #[test]
 fn other_paths_and_methods_are_refused_and_dropping_it_stops_it() {
     let (simulation, _feed, monitor) = monitored();
-    let address = monitor.address().to_string();
+    let address = monitor.local_addr().to_string();
     let url = format!("http://{address}/metrics");
     assert_eq!(get(&monitor, "/").0, 404);
     assert_eq!(curl(&url, &["--data", "x"]).0, 405);

@@ -44,7 +44,7 @@ impl Drop for Server {
 fn a_prometheus_server_gets_the_names_back_exactly() {
     let (_simulation, _feed, monitor) = monitored();
     let scratch = tempfile::tempdir().unwrap();
-    let targets = json!([{ "targets": [monitor.address()] }]);
+    let targets = json!([{ "targets": [monitor.local_addr()] }]);
     let job = json!({ "job_name": "workers", "scrape_interval": "1s", "static_configs": targets });
     let config = json!({ "scrape_configs": [job] }).to_string();
     fs::write(scratch.path().join("config.yml"), config).unwrap();

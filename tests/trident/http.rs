@@ -40,10 +40,10 @@ fn curl(url: &str, options: &[&str]) -> (u16, String) {
 fn storms_routes_and_statuses() {
     let drpc = Drpc::new(Limits::default().max_request_bytes(16));
     let running = exclaim(&drpc, &Log::new()).start(Config::default()).unwrap();
-    let server = HttpServer::bind(&drpc, "0").unwrap();
-    assert!(server.address().ip().is_loopback());
+    let server = HttpServer::bind("0", &drpc).unwrap();
+    assert!(server.local_addr().ip().is_loopback());
     let check = |path: &str, options: &[&str], status: u16, body: &str| {
-        let url = format!("http://{}{path}", server.address());
+        let url = format!("http://{}{path}", server.local_addr());
         assert_eq!(curl(&url, options), (status, body.into()), "{path} {options:?}");
     };
     let long = "x".repeat(17);
@@ -71,14 +71,14 @@ fn storms_routes_and_statuses() {
 fn a_timeout_and_a_full_queue_have_their_statuses() {
     let drpc = Drpc::new(Limits::default().timeout(Duration::from_millis(20)).max_queued(1));
     let _unserved = drpc.spout("slow");
-    let server = HttpServer::bind(&drpc, "127.0.0.1:0").unwrap();
-    let url = format!("http://{}/drpc/slow", server.address());
+    let server = HttpServer::bind("127.0.0.1:0", &drpc).unwrap();
+    let url = format!("http://{}/drpc/slow", server.local_addr());
     assert_eq!(curl(&url, &[]), (504, "SERVER_TIMEOUT".into()));
     let _queued = drpc.call("slow", "").unwrap();
     assert_eq!(curl(&url, &[]), (429, "QUEUE_FULL".into()));
 
-    let taken = HttpServer::bind(&drpc, &server.address().to_string()).unwrap_err();
-    assert!(taken.to_string().contains(&server.address().to_string()));
+    let taken = HttpServer::bind(&server.local_addr().to_string(), &drpc).unwrap_err();
+    assert!(taken.to_string().contains(&server.local_addr().to_string()));
 }
 
 #[test]

@@ -4,7 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use microburst::store::{FileStore, MemoryStore, Store};
-use microburst::trident::{BackingMap, Batch, MapState, MemoryMap, State, StoreMap};
+use microburst::transport::LocalNetwork;
+use microburst::trident::{
+    BackingMap, Batch, Count, MapState, MemoryMap, State, StoreMap, TridentBuilder,
+};
+use microburst::{Cluster, Config};
+
+use crate::support::{contents, fixed, split, tally, text};
 
 type Map<B> = MapState<String, u64, B>;
 
@@ -135,4 +141,23 @@ fn a_store_map_keeps_any_key_on_disk_and_refuses_other_types() {
 
     let error = StoreMap::<u64, u64>::open(store(), "a/b").unwrap_err();
     assert!(error.to_string().contains("another type"), "{error}");
+}
+
+#[test]
+fn a_store_that_only_one_worker_reaches_holds_the_whole_map() {
+    let (lines, network) = (text(1, 50), LocalNetwork::new());
+    let workers = [0, 1].map(|worker| {
+        let store: Arc<dyn Store> = Arc::new(MemoryStore::new());
+        let counts = MapState::opaque(StoreMap::open(Arc::clone(&store), "counts").unwrap());
+        let topology = TridentBuilder::new("local").store(store);
+        let words = topology.stream("lines", 2, fixed([lines.lines()])).shuffle().flat_map(split);
+        words.group_by_ref(|word| word.as_str()).persistent_aggregate("counts", &counts, Count);
+        let network = network.clone();
+        let cluster = Cluster::new(worker, [1, 2]).context(move |config| network.context(config));
+        let config = Config::default().cluster(cluster).executors(1).pin(false);
+        (topology.build().unwrap().start(config).unwrap(), counts)
+    });
+    let counts =
+        workers.map(|(running, counts)| running.wait().map(|_| contents(&counts)).unwrap());
+    assert_eq!(counts, [tally(lines.split_ascii_whitespace().map(String::from)), tally([])]);
 }

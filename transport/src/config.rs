@@ -47,7 +47,7 @@ pub struct Config {
     pub handshake_timeout: Duration,
     /// A peer that is silent this long is down. Peers learn it in the handshake, and send
     /// heartbeats four times as often. Default: 15 s.
-    pub peer_timeout: Duration,
+    pub silence_timeout: Duration,
     /// The delay before a client's first retry. It doubles with each failure, and jitter takes off
     /// up to half. Default: 5 ms.
     pub min_backoff: Duration,
@@ -80,7 +80,7 @@ impl Default for Config {
             admit_guests: false,
             admit_any_topology: false,
             handshake_timeout: Duration::from_secs(10),
-            peer_timeout: Duration::from_secs(15),
+            silence_timeout: Duration::from_secs(15),
             min_backoff: Duration::from_millis(5),
             max_backoff: Duration::from_secs(1),
             linger: Duration::from_secs(1),
@@ -103,7 +103,7 @@ impl Config {
             ("max_message_bytes", self.max_message_bytes <= MAX_MESSAGE_BYTES, "below 2 GiB"),
             ("max_peers", (1..=65_000).contains(&self.max_peers), "from 1 to 65,000"),
             ("handshake_timeout", timer.contains(&self.handshake_timeout), timer_rule),
-            ("peer_timeout", timer.contains(&self.peer_timeout), timer_rule),
+            ("silence_timeout", timer.contains(&self.silence_timeout), timer_rule),
             ("min_backoff", timer.contains(&self.min_backoff), timer_rule),
             ("max_backoff", timer.contains(&self.max_backoff), timer_rule),
             ("max_backoff", self.max_backoff >= self.min_backoff, "at least min_backoff"),
@@ -123,7 +123,7 @@ pub enum Driver {
     /// with no further call.
     Background,
     /// The caller alone, in [`drive`](crate::IContext::drive), `flush` and the calls that block.
-    /// Heartbeats depend on it, so it must drive well within the peers' [`Config::peer_timeout`].
+    /// Heartbeats depend on it, so it must drive well within the peers' [`Config::silence_timeout`].
     Caller,
 }
 

@@ -22,6 +22,7 @@ impl fmt::Display for PeerId {
 #[non_exhaustive]
 pub enum Event {
     /// A connection is ready for messages. It fires again after each reconnect.
+    #[non_exhaustive]
     Up {
         /// The id that this connection's messages and its `Down` carry.
         peer: PeerId,
@@ -49,6 +50,13 @@ pub enum Event {
         /// Why the attempt failed.
         reason: Reason,
     },
+}
+
+impl Event {
+    /// An [`Up`](Self::Up), for a transport of your own.
+    pub fn up(peer: PeerId, address: SocketAddr, handshake: Option<Handshake>) -> Self {
+        Self::Up { peer, address, handshake }
+    }
 }
 
 /// Why a connection ended, or never came up.

@@ -136,6 +136,12 @@ impl<T> Default for JsonScheme<T> {
     }
 }
 
+impl<T> Clone for JsonScheme<T> {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 impl<T: Tuple + DeserializeOwned> Scheme for JsonScheme<T> {
     type Output = T;
 
@@ -160,6 +166,12 @@ impl<T> Default for RkyvScheme<T> {
     fn default() -> Self {
         // An empty vector's dangling pointer would not be aligned.
         Self { aligned: AlignedVec::with_capacity(1), _type: PhantomData }
+    }
+}
+
+impl<T> Clone for RkyvScheme<T> {
+    fn clone(&self) -> Self {
+        Self::default()
     }
 }
 

@@ -7,6 +7,7 @@ use std::fmt;
 use std::time::Instant;
 
 use super::cluster::Cluster;
+use super::config::require;
 use super::metrics::lag_gauge;
 use super::start::{Log, Reason, resume_offset};
 use super::{KafkaConfig, KafkaError, Record, Scheme};
@@ -20,8 +21,8 @@ const BATCH_BYTES: usize = 8 << 20;
 /// A topic as a partitioned source. Wrap it in [`Opaque`](crate::trident::Opaque) or
 /// [`Transactional`](crate::trident::Transactional).
 ///
-/// Its positions are in the topology's store, so the settings about stored progress, `force_from_start`
-/// and `max_offset_behind`, do not apply. A transactional replay whose records the log no longer has ends
+/// Its positions are in the topology's store, so `force_from_start` and `max_offset_behind`, which
+/// override stored progress, are refused. A transactional replay whose records the log no longer has ends
 /// the run.
 pub struct KafkaTopic<S> {
     cluster: Cluster,
@@ -52,6 +53,10 @@ impl<S: Scheme + Clone + Send> KafkaTopic<S> {
     /// Checks the configuration, and contacts nothing yet. A batch takes 10,000 records of each partition.
     pub fn new(config: &KafkaConfig, scheme: S) -> Result<Self, KafkaError> {
         config.validate()?;
+        require(
+            !config.force_from_start && config.max_offset_behind.is_none(),
+            "`force_from_start` and `max_offset_behind` do not apply to Trident",
+        )?;
         let options =
             Options { batch_records: 10_000, until_caught_up: false, skips_bad_records: false };
         Ok(Self::unconnected(config, scheme, options))

@@ -14,7 +14,9 @@ pub trait BatchSpout: Clone + Send + 'static {
     fn emit_batch(&mut self, txid: u64, out: &mut Emitter<Self::Output>) -> Result<(), Failure>;
 
     /// Tells each task that the batch has committed.
-    fn ack(&mut self, txid: u64) {}
+    fn ack(&mut self, txid: u64) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// Whether a new batch should start. By default one always does.
     fn is_ready(&mut self, txid: u64) -> Result<Readiness, Failure> {
@@ -85,7 +87,6 @@ impl<S: BatchSpout> BatchEmitter<(), S::Output> for Batches<S> {
     }
 
     fn success(&mut self, batch: Batch) -> Result<(), Failure> {
-        self.0.ack(batch.txid);
-        Ok(())
+        self.0.ack(batch.txid)
     }
 }

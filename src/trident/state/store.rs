@@ -145,6 +145,10 @@ impl<K: GroupKey, V: Storable> BackingMap<K, V> for StoreMap<K, V> {
         Ok(entries)
     }
 
+    fn is_local(&self) -> bool {
+        self.store.local_place().is_some()
+    }
+
     fn recover(&self, batch: Batch, roll_back: bool) -> Result<(), Failure> {
         self.write(batch, &[])?;
         let (codec, mut is_clean) = (Codec::of::<(K, Stored<V>)>(), !roll_back);

@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 
 use crate::Failure;
+use crate::store::StoreError;
+use crate::trident::progress::Codec;
 use crate::trident::{Batch, Kind, Storable};
 
 /// What a [`BackingMap`](super::BackingMap) holds for a key.
@@ -19,6 +21,17 @@ impl<V: Storable> Stored<V> {
     /// The latest value.
     pub fn value(&self) -> &V {
         &self.value
+    }
+
+    /// The form in which a backing map of your own keeps it. Every later release reads it.
+    pub fn to_bytes(&self) -> Result<Vec<u8>, Failure> {
+        Codec::of::<Self>().encode::<Self>(self).map_err(Failure::fatal)
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. An error names `key`, and says whether the bytes
+    /// are damaged, of another type or of a later format.
+    pub fn from_bytes(key: &str, bytes: &[u8]) -> Result<Self, StoreError> {
+        Codec::of::<Self>().decode(key, bytes)
     }
 
     /// Whether another attempt at the transaction of `batch` wrote it.

@@ -140,7 +140,7 @@ impl Client {
         if comes_up {
             conditions.scene.note("up", ends);
             self.state = State::Up;
-            self.events.push_back(Event::Up { peer, address: address(self.to), handshake: None });
+            self.events.push_back(Event::up(peer, address(self.to), None));
         }
         let (before, may_write) = (self.queued_bytes, self.state == State::Up && !self.is_dead);
         while let Some(message) = self.queue.front().filter(|_| may_write)

@@ -30,7 +30,7 @@ impl Server {
             if let Frame::Native(Control::Hello(hello)) = frame {
                 self.handshake.admit(&hello.handshake, &self.config).expect("the workers agree");
                 let (peer, handshake) = (stream.peer, Some(hello.handshake));
-                self.events.push_back(Event::Up { peer, address, handshake });
+                self.events.push_back(Event::up(peer, address, handshake));
             }
         }
     }

@@ -135,7 +135,7 @@ impl Receiver {
     fn take_events(&mut self) {
         while let Some(event) = self.inbound.next_event() {
             match event {
-                Event::Up { peer, address, handshake } => {
+                Event::Up { peer, address, handshake, .. } => {
                     let mut connection = Connection::new(peer.0, self.protocol);
                     (connection.client, connection.handshake) = (Some(address), handshake);
                     self.connections.insert(peer, Arc::new(connection));

@@ -19,7 +19,8 @@ use crate::{Error, Reason};
 /// both do both.
 ///
 /// The ciphers are those of the process's default rustls provider if one is installed, and
-/// otherwise those of *ring*, which has no post-quantum key exchange.
+/// otherwise those of *ring*, which has no post-quantum key exchange. This release has rustls
+/// 0.23. A later one may move on, and would then not see a provider installed for that version.
 ///
 /// ```no_run
 /// use microburst_transport::{Config, Tls};

@@ -92,7 +92,7 @@ fn a_client_above_the_limit_waits_for_a_seat() {
 
 #[test]
 fn a_client_names_what_is_wrong_with_its_server() {
-    let welcome = Control::Welcome { peer_timeout: PATIENCE };
+    let welcome = Control::Welcome { silence_timeout: PATIENCE };
     for (answer, error) in [
         (b"HTTP/1.1 400 Bad Request\r\n\r\n".into(), WrongProtocol),
         (b"\x89MBURST\x09".into(), Version { found: 9 }),

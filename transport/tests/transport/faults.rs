@@ -81,7 +81,7 @@ fn a_lone_message_and_the_tail_of_a_burst_leave_with_no_further_call() {
         (0..burst).for_each(|task| client.send(task, &[0; 100]).unwrap());
         for task in 0..burst {
             // Well short of a heartbeat, which would flush it too.
-            let message = server.recv_timeout(Config::default().peer_timeout / 5).unwrap();
+            let message = server.recv_timeout(Config::default().silence_timeout / 5).unwrap();
             assert_eq!(message.map(|message| message.task), Some(task));
         }
     }
@@ -124,7 +124,7 @@ fn an_old_connection_delivers_nothing_after_a_newer_one() {
 
 #[test]
 fn a_silent_peer_is_reported_and_replaced() {
-    let impatient = |config: &mut Config| config.peer_timeout = Duration::from_secs(2);
+    let impatient = |config: &mut Config| config.silence_timeout = Duration::from_secs(2);
     let (mut host, port) = (Host::with(impatient), Port::new());
     let (mut server, proxy) = (host.bind(&port), Proxy::to(port.address()));
     let mut client = host.connect(&proxy.port);
@@ -145,7 +145,7 @@ fn idle_and_back_pressured_peers_are_not_declared_dead() {
     const TIMEOUT: Duration = Duration::from_secs(2);
     let mut host = Host::with(|config| {
         small_buffers(config);
-        config.peer_timeout = TIMEOUT;
+        config.silence_timeout = TIMEOUT;
     });
     let ports = [Port::new(), Port::new()];
     let [mut clogged, idle] = ports.each_ref().map(|port| host.bind(port));

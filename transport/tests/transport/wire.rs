@@ -69,7 +69,7 @@ fn client_stream<'a>(messages: impl IntoIterator<Item = Frame<'a>>) -> Stream<'a
 }
 
 fn server_stream(reason: Reason) -> Stream<'static> {
-    let welcome = Control::Welcome { peer_timeout: Duration::from_secs(15) };
+    let welcome = Control::Welcome { silence_timeout: Duration::from_secs(15) };
     native(Direction::ToClient, [welcome, Control::Receipt(1), Control::Farewell(reason.into())])
 }
 

@@ -19,7 +19,7 @@ pub(super) struct Link {
     pub(super) channel: Channel,
     protocol: Protocol,
     decoder: Decoder,
-    peer_timeout: Duration,
+    silence_timeout: Duration,
     began: Instant,
     handshake_deadline: Instant,
     /// Set once it is up.
@@ -41,7 +41,7 @@ impl Link {
             channel,
             protocol: config.protocol,
             decoder: Decoder::new(config.protocol, Direction::ToClient).with_max_message_bytes(0),
-            peer_timeout: config.peer_timeout,
+            silence_timeout: config.silence_timeout,
             began: now,
             handshake_deadline: now + config.handshake_timeout,
             peer: None,
@@ -106,8 +106,8 @@ impl Link {
 
         while let Some(frame) = self.decoder.next_frame()? {
             match frame {
-                Frame::Native(Control::Welcome { peer_timeout }) => {
-                    self.pulse = Some(Pulse::new(self.peer_timeout, peer_timeout, now));
+                Frame::Native(Control::Welcome { silence_timeout }) => {
+                    self.pulse = Some(Pulse::new(self.silence_timeout, silence_timeout, now));
                     self.peer = Some(journal.up(self.channel.address, None));
                 }
                 Frame::Native(Control::Receipt(count)) => {

@@ -58,7 +58,7 @@ impl Client {
     ) -> Result<Self, Error> {
         // The standard hasher's keys come from the system, so ids differ between processes too.
         let id = RandomState::new().hash_one(SystemTime::now());
-        let hello = Hello::new(id, 0, config.peer_timeout, handshake);
+        let hello = Hello::new(id, 0, config.silence_timeout, handshake);
         if !hello.fits() {
             return Err(Error::Config { setting: "the handshake", rule: "at most 4 MiB" });
         }

@@ -163,8 +163,8 @@ impl Peer {
         now: Instant,
     ) {
         self.channel.queue(&Control::Preamble);
-        self.channel.queue(&Control::Welcome { peer_timeout: config.peer_timeout });
-        let pulse = Pulse::new(config.peer_timeout, hello.peer_timeout, now);
+        self.channel.queue(&Control::Welcome { silence_timeout: config.silence_timeout });
+        let pulse = Pulse::new(config.silence_timeout, hello.silence_timeout, now);
         let session = Some(Session { client: hello.client, attempt: hello.attempt, pulse });
         let id = journal.up(self.channel.address, Some(hello.handshake));
         self.stage = Stage::Up { id, session };

@@ -26,7 +26,7 @@ pub enum Control {
     /// The server admits the client, which may now send messages.
     Welcome {
         /// How long the server lets the client be silent.
-        peer_timeout: Duration,
+        silence_timeout: Duration,
     },
     /// An idle client is alive.
     Heartbeat,
@@ -47,7 +47,7 @@ pub struct Hello {
     /// Rises with each of the client's connections.
     pub attempt: u64,
     /// How long the client lets the server be silent.
-    pub peer_timeout: Duration,
+    pub silence_timeout: Duration,
     /// What the server judges it by.
     pub handshake: Handshake,
 }
@@ -57,8 +57,8 @@ impl Hello {
     pub(super) const MAX_BYTES: usize = 4 << 20;
 
     /// A hello with these fields.
-    pub fn new(client: u64, attempt: u64, peer_timeout: Duration, handshake: Handshake) -> Self {
-        Self { client, attempt, peer_timeout, handshake }
+    pub fn new(client: u64, attempt: u64, silence_timeout: Duration, handshake: Handshake) -> Self {
+        Self { client, attempt, silence_timeout, handshake }
     }
 
     /// Whether a server will read this hello.
@@ -71,7 +71,7 @@ impl Hello {
     fn encode(&self, out: &mut Vec<u8>) {
         out.put_u64_le(self.client);
         out.put_u64_le(self.attempt);
-        put_millis(out, self.peer_timeout);
+        put_millis(out, self.silence_timeout);
         out.put_u8(u8::from(self.handshake.role == Role::Guest));
         put_text(out, &self.handshake.topology);
         out.put_u32_le(self.handshake.properties.len() as u32);
@@ -82,13 +82,13 @@ impl Hello {
     }
 
     fn decode(body: &mut Body<'_>) -> Result<Self, DecodeError> {
-        let (client, attempt, peer_timeout) = (body.u64()?, body.u64()?, body.millis()?);
+        let (client, attempt, silence_timeout) = (body.u64()?, body.u64()?, body.millis()?);
         let role = if body.flag()? { Role::Guest } else { Role::Member };
         let mut handshake = Handshake::new(body.text()?).with_role(role);
         for _ in 0..body.u32()? {
             handshake.properties.push((body.text()?, body.text()?));
         }
-        Ok(Self { client, attempt, peer_timeout, handshake })
+        Ok(Self { client, attempt, silence_timeout, handshake })
     }
 }
 
@@ -98,8 +98,8 @@ impl Control {
         match self {
             Self::Preamble => out.extend(MAGIC.into_iter().chain([VERSION])),
             Self::Hello(hello) => put_frame(out, HELLO, |out| hello.encode(out)),
-            Self::Welcome { peer_timeout } => {
-                put_frame(out, WELCOME, |out| put_millis(out, *peer_timeout));
+            Self::Welcome { silence_timeout } => {
+                put_frame(out, WELCOME, |out| put_millis(out, *silence_timeout));
             }
             Self::Heartbeat => put_frame(out, HEARTBEAT, |_| ()),
             Self::Receipt(count) => put_frame(out, RECEIPT, |out| out.put_u64_le(*count)),
@@ -113,7 +113,7 @@ impl Control {
         let body = &mut Body(body);
         Ok(match kind {
             HELLO => Self::Hello(Box::new(Hello::decode(body)?)),
-            WELCOME => Self::Welcome { peer_timeout: body.millis()? },
+            WELCOME => Self::Welcome { silence_timeout: body.millis()? },
             HEARTBEAT => Self::Heartbeat,
             RECEIPT => Self::Receipt(body.u64()?),
             GOODBYE => Self::Goodbye,

@@ -1,12 +1,13 @@
 //! A connected socket, with TLS around it if configured, that never blocks.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::net::{Shutdown, SocketAddr};
+use std::net::SocketAddr;
 
 use mio::event::Event;
 use mio::net::TcpStream;
 use socket2::{Domain, SockRef, Socket, Type};
 
+use super::plain::Plain;
 #[cfg(feature = "tls")]
 use super::tls::Session;
 use crate::wire::native::Control;
@@ -36,7 +37,7 @@ pub(super) trait Stream: Read + Write + Send {
     /// Ends the outgoing direction.
     fn finish(&mut self) -> io::Result<()>;
 
-    fn socket(&self) -> &TcpStream;
+    fn plain(&mut self) -> &mut Plain;
 
     /// Whether a read that does not fill its buffer proves that nothing more has arrived.
     fn short_read_drains(&self) -> bool {
@@ -45,50 +46,6 @@ pub(super) trait Stream: Read + Write + Send {
 
     fn is_handshaking(&self) -> bool {
         false
-    }
-}
-
-/// TCP with nothing around it.
-pub(super) struct Plain(TcpStream);
-
-impl Read for Plain {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer)
-    }
-}
-
-impl Write for Plain {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        match slices {
-            [only] => self.0.write(only),
-            // `writev` would raise SIGPIPE, which kills a host that does not ignore it.
-            #[cfg(target_os = "linux")]
-            _ => SockRef::from(&self.0).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
-            #[cfg(not(target_os = "linux"))]
-            _ => self.0.write_vectored(slices),
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Stream for Plain {
-    fn finish(&mut self) -> io::Result<()> {
-        self.0.shutdown(Shutdown::Write)
-    }
-
-    fn socket(&self) -> &TcpStream {
-        &self.0
-    }
-
-    fn short_read_drains(&self) -> bool {
-        cfg!(target_os = "linux")
     }
 }
 
@@ -108,6 +65,7 @@ pub(super) struct Channel {
     readable: bool,
     /// The end of the stream waits behind the data, and no further event will tell of it.
     hung_up: bool,
+    needs_rest: bool,
     /// Control frames that are still to be written.
     outgoing: Vec<u8>,
 }
@@ -125,12 +83,19 @@ impl Channel {
         SockRef::from(&socket).set_keepalive(true).map_err(io_failure)?;
         #[cfg(feature = "tls")]
         let stream: Box<dyn Stream> = match &config.tls {
-            Some(tls) => Box::new(Session::new(tls, Plain(socket), side)?),
-            None => Box::new(Plain(socket)),
+            Some(tls) => Box::new(Session::new(tls, Plain::new(socket), side)?),
+            None => Box::new(Plain::new(socket)),
         };
         #[cfg(not(feature = "tls"))]
-        let stream = Box::new(Plain(socket));
-        Ok(Self { stream, address, readable: true, hung_up: false, outgoing: Vec::new() })
+        let stream = Box::new(Plain::new(socket));
+        Ok(Self {
+            stream,
+            address,
+            readable: true,
+            hung_up: false,
+            needs_rest: false,
+            outgoing: Vec::new(),
+        })
     }
 
     pub(super) fn ready(&mut self, event: &Event) {
@@ -138,6 +103,10 @@ impl Channel {
             self.expect_end();
         }
         self.readable |= event.is_readable();
+    }
+
+    pub(super) fn expect_input(&mut self) {
+        self.readable = true;
     }
 
     /// Makes reads go on until they meet the end of the stream, or nothing.
@@ -155,7 +124,9 @@ impl Channel {
 
     /// Returns 0 if nothing has arrived. The end of the stream is [`Reason::Disconnected`].
     pub(super) fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Reason> {
-        match attempt(|| self.stream.read(buffer))? {
+        let outcome = attempt(|| self.stream.read(buffer));
+        self.needs_rest = self.stream.plain().needs_rest();
+        match outcome? {
             Some(0) => Err(Reason::Disconnected),
             Some(len) => {
                 // This saves a system call for each lone message.
@@ -170,17 +141,16 @@ impl Channel {
         }
     }
 
-    /// Sends TCP's acknowledgement of what has been read, and has the next one wait for this call.
-    ///
-    /// On a one-way stream Linux otherwise sends it from inside the read that empties the socket,
-    /// which holds a lone message up for about as long as sending it took.
-    pub(super) fn acknowledge(&self) {
-        let socket = SockRef::from(self.stream.socket());
-        // If this fails, the kernel acknowledges by its own rules.
-        #[cfg(target_os = "linux")]
-        let _ = socket.set_tcp_quickack(true).and_then(|()| socket.set_tcp_quickack(false));
-        #[cfg(not(target_os = "linux"))]
-        let _ = socket;
+    /// Whether reads have left something for [`rest`](Self::rest).
+    pub(super) fn needs_rest(&self) -> bool {
+        self.needs_rest
+    }
+
+    /// Uses a turn with nothing to read for what should not hold a message up.
+    pub(super) fn rest(&mut self) {
+        if std::mem::take(&mut self.needs_rest) && self.stream.plain().rest().is_err() {
+            self.expect_end();
+        }
     }
 
     /// Returns 0 if there is no room; an event will tell when there is.

@@ -10,6 +10,11 @@ use crate::wait::Deadline;
 pub(super) trait Endpoint: Send + 'static {
     /// Notes an event on one of its sockets. A step follows.
     fn ready(&mut self, socket: usize, event: &Event);
+
+    /// Has the next step read `socket` though no event came, and says whether it carries messages.
+    fn expect_input(&mut self, _socket: usize) -> bool {
+        false
+    }
     /// Does a bounded amount of work.
     fn step(&mut self, now: Instant);
     /// When it needs a step, if no socket becomes ready first.

@@ -8,9 +8,11 @@ mod background;
 mod channel;
 mod client;
 mod endpoint;
+mod plain;
 mod pulse;
 mod reactor;
 mod server;
+mod shortcut;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 

@@ -12,10 +12,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use mio::event::Source;
+use mio::event::{Event, Source};
 use mio::{Events, Interest, Poll, Registry, Token};
 
 use super::endpoint::Endpoint;
+use super::shortcut::Shortcut;
 use crate::wait::{Deadline, lock};
 use crate::wake::Doorbell;
 
@@ -87,8 +88,14 @@ pub(super) struct Reactor {
 
 struct Lead {
     /// Absent while a thread leads.
-    poll: Option<(Poll, Events)>,
+    poller: Option<Box<Poller>>,
     followers: usize,
+}
+
+struct Poller {
+    poll: Poll,
+    events: Events,
+    shortcut: Shortcut,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -117,11 +124,12 @@ impl Reactor {
     pub(super) fn new() -> io::Result<Arc<Self>> {
         let poll = Poll::new()?;
         let waker = PollWaker(mio::Waker::new(poll.registry(), DOORBELL)?);
+        let (events, shortcut) = (Events::with_capacity(1024), Shortcut::default());
         Ok(Arc::new(Self {
             slots: Mutex::default(),
             registry: poll.registry().try_clone()?,
             lead: Mutex::new(Lead {
-                poll: Some((poll, Events::with_capacity(1024))),
+                poller: Some(Box::new(Poller { poll, events, shortcut })),
                 followers: 0,
             }),
             generation: AtomicU64::new(0),
@@ -233,7 +241,7 @@ impl Reactor {
     fn wait(&self, waiter: Waiter, seen: u64, deadline: Deadline) -> io::Result<()> {
         let attend = || (waiter == Waiter::User).then(|| self.attended.store(true, Relaxed));
         let mut lead = lock(&self.lead);
-        let Some((mut poll, mut events)) = lead.poll.take() else {
+        let Some(mut poller) = lead.poller.take() else {
             attend();
             if self.generation() == seen {
                 lead.followers += 1;
@@ -243,14 +251,12 @@ impl Reactor {
         };
         drop(lead);
 
-        let timeout = self.sleep_time(seen, deadline);
-        let polled = poll.poll(&mut events, timeout);
-        self.doorbell.retract_sleep();
-        self.dispatch(&events, Instant::now());
+        let is_done = deadline == Deadline::Now && self.read_unasked(&poller.shortcut);
+        let polled = if is_done { Ok(()) } else { self.poll(&mut poller, seen, deadline) };
 
         attend();
         let mut lead = lock(&self.lead);
-        lead.poll = Some((poll, events));
+        lead.poller = Some(poller);
         self.advance(&lead);
         polled.or_else(|error| match error.kind() {
             io::ErrorKind::Interrupted => Ok(()),
@@ -272,16 +278,40 @@ impl Reactor {
             .then(|| Duration::from_nanos(wake_ns).saturating_sub(self.epoch.elapsed()))
     }
 
-    fn dispatch(&self, events: &Events, now: Instant) {
-        let slots = self.slots();
-        for event in events {
-            let Token(token) = event.token();
-            if let Some(Some(slot)) = slots.get(token >> SOCKET_BITS) {
+    fn poll(&self, poller: &mut Poller, seen: u64, deadline: Deadline) -> io::Result<()> {
+        let Poller { poll, events, shortcut } = poller;
+        let polled = poll.poll(events, self.sleep_time(seen, deadline));
+        self.doorbell.retract_sleep();
+        let (now, slots) = (Instant::now(), self.slots());
+        shortcut.on_poll(events.iter().filter(|it| it.is_readable()).map(Event::token), now);
+        for event in &*events {
+            if let Some((slot, socket)) = find(&slots, event.token()) {
                 let mut endpoint = slot.lock();
-                endpoint.ready(token % (1 << SOCKET_BITS), event);
+                endpoint.ready(socket, event);
                 slot.due_ns.store(0, Relaxed);
             }
         }
+        self.step_due(&slots, now);
+        polled
+    }
+
+    /// A turn without the poll, if the shortcut allows one.
+    fn read_unasked(&self, shortcut: &Shortcut) -> bool {
+        let (now, slots) = (Instant::now(), self.slots());
+        let Some((slot, socket)) = shortcut.socket(now).and_then(|it| find(&slots, it)) else {
+            return false;
+        };
+        let mut endpoint = slot.lock();
+        if !endpoint.expect_input(socket) {
+            return false;
+        }
+        slot.due_ns.store(0, Relaxed);
+        drop(endpoint);
+        self.step_due(&slots, now);
+        true
+    }
+
+    fn step_due(&self, slots: &[Option<AnySlot>], now: Instant) {
         let now_ns = self.nanos(Deadline::At(now));
         for slot in slots.iter().flatten().filter(|slot| slot.due_ns.load(Relaxed) <= now_ns) {
             let mut endpoint = slot.lock();
@@ -333,4 +363,9 @@ impl Reactor {
             Deadline::Never => u64::MAX,
         }
     }
+}
+
+/// The slot that `token` belongs to, and the number of its socket there.
+fn find(slots: &[Option<AnySlot>], Token(token): Token) -> Option<(&AnySlot, usize)> {
+    Some((slots.get(token >> SOCKET_BITS)?.as_ref()?, token % (1 << SOCKET_BITS)))
 }

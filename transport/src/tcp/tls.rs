@@ -12,7 +12,8 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore};
 use rustls::{ServerConfig, ServerConnection};
 
-use super::channel::{Plain, Side, Stream};
+use super::channel::{Side, Stream};
+use super::plain::Plain;
 use crate::{Error, Reason};
 
 /// A certificate to present, and the authorities whose certificates to accept. Servers and clients
@@ -125,7 +126,10 @@ impl Session {
                 ClientConnection::new(config.client.clone(), name).map(Connection::from)
             }
         };
-        Ok(Self { tls: tls.map_err(|error| Reason::Tls(error.to_string()))?, socket })
+        Ok(Self {
+            tls: tls.map_err(|error| Reason::Tls(error.to_string()))?,
+            socket: socket.without_peeking(),
+        })
     }
 
     /// Reads from one record at most.
@@ -187,8 +191,8 @@ impl Stream for Session {
         self.socket.finish()
     }
 
-    fn socket(&self) -> &mio::net::TcpStream {
-        self.socket.socket()
+    fn plain(&mut self) -> &mut Plain {
+        &mut self.socket
     }
 
     fn is_handshaking(&self) -> bool {

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
@@ -20,6 +20,9 @@ use crate::{CloseReport, Event, IConnection, SendError, Stats, WhenFull};
 /// A message that comes sooner than this after a write is part of a burst. A write takes about a
 /// tenth of it, which bounds what writing at once can cost a busy sender.
 const BURST_GAP: Duration = Duration::from_micros(50);
+/// A thread that deals messages to many clients is in a burst too, though none of them sees one: each
+/// write delays its return to the others. After this many without a pause, it gathers.
+const FAN_OUT: u32 = 16;
 /// Below this, copying a payload is cheaper than giving the kernel one more slice.
 const SHARE_BYTES: usize = 8 << 10;
 
@@ -107,8 +110,20 @@ impl Sender {
     /// A program that has waited for a message since its last one is in a dialogue, however brisk.
     fn is_lone(&self, client: &Client) -> bool {
         let waits = self.runtime.reactor.receiver_waits.load(Relaxed);
-        self.receiver_waits.replace(waits) != waits || client.last_write.elapsed() >= BURST_GAP
+        self.receiver_waits.replace(waits) != waits || {
+            let now = Instant::now();
+            extend_streak(now) <= FAN_OUT && now - client.last_write >= BURST_GAP
+        }
     }
+}
+
+/// Counts a batch that this thread begins, and returns how many it has begun since its last pause.
+fn extend_streak(now: Instant) -> u32 {
+    thread_local!(static STREAK: Cell<Option<(u32, Instant)>> = const { Cell::new(None) });
+    let unbroken = STREAK.get().filter(|&(_, latest)| now - latest < BURST_GAP);
+    let batches = unbroken.map_or(1, |(batches, _)| batches.saturating_add(1));
+    STREAK.set(Some((batches, now)));
+    batches
 }
 
 impl IConnection for Sender {

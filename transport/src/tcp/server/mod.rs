@@ -145,13 +145,13 @@ impl Server {
     fn serve(&mut self, index: usize, peer: &mut Peer, now: Instant) -> Result<(), Reason> {
         if peer.can_read(self.intake.inbox.is_full()) {
             self.next_reader = index + 1;
-            peer.read(&mut self.intake, now)?;
-            while let Some(hello) = peer.deliver(&mut self.intake, now)? {
+            let has_input = peer.read(&mut self.intake, now)?;
+            while has_input && let Some(hello) = peer.deliver(&mut self.intake, now)? {
                 self.admit(&hello, now)?;
                 peer.welcome(*hello, &self.config, &mut self.intake.journal, now);
             }
         } else {
-            peer.rest();
+            peer.channel.rest();
         }
         peer.keep_time(now)
     }
@@ -179,6 +179,12 @@ impl Endpoint for Server {
         } else if let Some(Some(peer)) = self.peers.get_mut(socket) {
             peer.channel.ready(event);
         }
+    }
+
+    fn expect_input(&mut self, socket: usize) -> bool {
+        let is_full = self.intake.inbox.is_full();
+        let peer = self.peers.get_mut(socket).and_then(Option::as_mut);
+        peer.is_some_and(|peer| !is_full && peer.expect_input())
     }
 
     fn step(&mut self, now: Instant) {

@@ -11,8 +11,6 @@ use crate::wait::Deadline;
 use crate::wire::native::{Control, Hello};
 use crate::{Config, PeerId, PeerStats, Protocol, Reason};
 
-/// No TCP segment is longer, and the kernel acknowledges whole ones by itself.
-const SEGMENT_BYTES: usize = 64 << 10;
 /// A receipt follows a message within this time, which bounds what a crash leaves in doubt.
 const RECEIPT_DELAY: Duration = Duration::from_millis(10);
 
@@ -21,8 +19,6 @@ pub(super) struct Peer {
     protocol: Protocol,
     reader: Reader,
     stage: Stage,
-    /// It has read since TCP last acknowledged.
-    owes_ack: bool,
 }
 
 enum Stage {
@@ -49,13 +45,7 @@ struct Session {
 impl Peer {
     pub(super) fn new(channel: Channel, config: &Config, now: Instant) -> Self {
         let stage = Stage::Greeting { deadline: now + config.handshake_timeout };
-        Self {
-            channel,
-            protocol: config.protocol,
-            reader: Reader::new(config),
-            stage,
-            owes_ack: false,
-        }
+        Self { channel, protocol: config.protocol, reader: Reader::new(config), stage }
     }
 
     pub(super) fn stats(&self) -> Option<PeerStats> {
@@ -89,17 +79,26 @@ impl Peer {
 
     pub(super) fn due(&self, inbox_is_full: bool) -> Deadline {
         match &self.stage {
-            _ if self.can_read(inbox_is_full) || self.owes_ack => Deadline::Now,
-            Stage::Greeting { deadline } | Stage::Leaving { deadline } => Deadline::At(*deadline),
+            Stage::Leaving { deadline } => Deadline::At(*deadline),
+            _ if self.can_read(inbox_is_full) || self.channel.needs_rest() => Deadline::Now,
+            Stage::Greeting { deadline } => Deadline::At(*deadline),
             Stage::Up { session: Some(session), .. } => Deadline::At(session.pulse.due()),
             Stage::Up { session: None, .. } => Deadline::Never,
         }
     }
 
-    /// Reads once.
-    pub(super) fn read(&mut self, intake: &mut Intake, now: Instant) -> Result<(), Reason> {
+    /// Makes its next turn a read, unless that turn is owed to a rest.
+    pub(super) fn expect_input(&mut self) -> bool {
+        let is_up = matches!(self.stage, Stage::Up { .. });
+        if is_up && !self.channel.needs_rest() {
+            self.channel.expect_input();
+        }
+        is_up
+    }
+
+    /// Reads once, and says whether anything came.
+    pub(super) fn read(&mut self, intake: &mut Intake, now: Instant) -> Result<bool, Reason> {
         let outcome = self.reader.fill(&mut intake.pool, |space| self.channel.read(space));
-        self.owes_ack |= matches!(outcome, Ok(1..SEGMENT_BYTES));
         let is_storm = self.protocol == Protocol::Storm;
         match &mut self.stage {
             Stage::Greeting { .. } if is_storm && !self.channel.is_handshaking() => {
@@ -116,14 +115,7 @@ impl Peer {
             Err(Reason::Disconnected) if is_storm && self.reader.is_between_frames() => {
                 Err(Reason::Closed)
             }
-            outcome => outcome.map(drop),
-        }
-    }
-
-    /// Uses a turn with nothing to read for what should not hold a message up.
-    pub(super) fn rest(&mut self) {
-        if std::mem::take(&mut self.owes_ack) {
-            self.channel.acknowledge();
+            outcome => outcome.map(|len| len > 0),
         }
     }
 
@@ -211,7 +203,6 @@ impl Peer {
             Stage::Up { id, .. } => journal.down(id, reason),
             _ => journal.refused(self.channel.address, reason),
         }
-        self.owes_ack = false;
         self.stage = Stage::Leaving { deadline: now + config.handshake_timeout };
     }
 

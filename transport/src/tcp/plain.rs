@@ -1,0 +1,176 @@
+//! A TCP stream that keeps the kernel's acknowledgements off the path of a lone message.
+//!
+//! On a one-way stream Linux acknowledges from inside the read that empties the socket, which holds the
+//! message up for about as long as sending it took. So a quiet stream only peeks, and empties the socket
+//! when its thread has nothing else to do.
+
+use std::io::{self, IoSlice, Read, Write};
+use std::mem;
+use std::net::Shutdown;
+
+use mio::net::TcpStream;
+
+use super::channel::Stream;
+
+/// A stream is quiet while no more than this arrives between two rests.
+const QUIET_BYTES: usize = 1024;
+/// No TCP segment is longer, and the kernel acknowledges whole ones by itself.
+const SEGMENT_BYTES: usize = 64 << 10;
+
+pub(super) struct Plain {
+    socket: TcpStream,
+    may_peek: bool,
+    /// The next read peeks.
+    is_quiet: bool,
+    /// Bytes that a read has returned, and that are still in the socket.
+    peeked: usize,
+    bytes_since_rest: usize,
+    needs_rest: bool,
+}
+
+impl Plain {
+    pub(super) fn new(socket: TcpStream) -> Self {
+        let may_peek = cfg!(target_os = "linux");
+        Self {
+            socket,
+            may_peek,
+            is_quiet: false,
+            peeked: 0,
+            bytes_since_rest: 0,
+            needs_rest: false,
+        }
+    }
+
+    /// For a reader that always reads again at once.
+    #[cfg(feature = "tls")]
+    pub(super) fn without_peeking(mut self) -> Self {
+        self.may_peek = false;
+        self
+    }
+
+    pub(super) fn needs_rest(&self) -> bool {
+        self.needs_rest
+    }
+
+    /// Does what the latest reads have put off.
+    pub(super) fn rest(&mut self) -> io::Result<()> {
+        self.needs_rest = false;
+        self.discard_peeked()?;
+        self.is_quiet = mem::take(&mut self.bytes_since_rest) <= QUIET_BYTES && self.may_peek;
+        // Leave the kernel answering only every second segment. That would stall a sender whose buffer one
+        // segment fills, so a busy stream is acknowledged first. Neither call has to succeed.
+        #[cfg(target_os = "linux")]
+        {
+            let socket = socket2::SockRef::from(&self.socket);
+            if !self.is_quiet {
+                let _ = socket.set_tcp_quickack(true);
+            }
+            let _ = socket.set_tcp_quickack(false);
+        }
+        Ok(())
+    }
+
+    fn discard_peeked(&mut self) -> io::Result<()> {
+        while self.peeked > 0 {
+            match self.socket.read(&mut [0; 4 * QUIET_BYTES][..self.peeked.min(4 * QUIET_BYTES)])? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                len => self.peeked -= len,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Read for Plain {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.discard_peeked()?;
+        let len = if self.is_quiet {
+            self.peeked = self.socket.peek(buffer)?;
+            self.peeked
+        } else {
+            self.socket.read(buffer)?
+        };
+        self.is_quiet = false;
+        self.bytes_since_rest = self.bytes_since_rest.saturating_add(len);
+        self.needs_rest |= self.peeked > 0 || len < SEGMENT_BYTES;
+        Ok(len)
+    }
+}
+
+impl Write for Plain {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.socket.write(bytes)
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        match slices {
+            [only] => self.socket.write(only),
+            // `writev` would raise SIGPIPE, which kills a host that does not ignore it.
+            #[cfg(target_os = "linux")]
+            _ => socket2::SockRef::from(&self.socket)
+                .send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
+            #[cfg(not(target_os = "linux"))]
+            _ => self.socket.write_vectored(slices),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Stream for Plain {
+    fn finish(&mut self) -> io::Result<()> {
+        self.socket.shutdown(Shutdown::Write)
+    }
+
+    fn plain(&mut self) -> &mut Plain {
+        self
+    }
+
+    fn short_read_drains(&self) -> bool {
+        cfg!(target_os = "linux")
+    }
+}
+
+impl Drop for Plain {
+    /// Closing a socket that holds bytes would reset it, and the peer might lose our farewell.
+    fn drop(&mut self) {
+        let _ = self.discard_peeked();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn peeking_repeats_and_loses_nothing_and_leaves_an_orderly_end() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut sender = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        sender.set_nodelay(true).unwrap();
+        let mut plain = Plain::new(TcpStream::from_std(listener.accept().unwrap().0));
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut exchange = |plain: &mut Plain, len: usize, piece: usize| {
+            let sent: Vec<u8> = (0..len).map(|_| random.u8(..)).collect();
+            sender.write_all(&sent).unwrap();
+            let mut received = vec![0; len];
+            received.chunks_mut(piece).for_each(|chunk| plain.read_exact(chunk).unwrap());
+            assert_eq!(received, sent);
+        };
+        for (round, len) in [1, 80, 80, 20_000, 3, 3, QUIET_BYTES].repeat(6).into_iter().enumerate()
+        {
+            exchange(&mut plain, len, [usize::MAX, 7][round % 2]);
+            if round % 3 > 0 {
+                plain.rest().unwrap();
+            }
+        }
+        plain.rest().unwrap();
+        exchange(&mut plain, 1, 1);
+        assert_eq!(plain.peeked, usize::from(plain.may_peek));
+        drop(plain);
+        assert_eq!(sender.read(&mut [0]).unwrap(), 0);
+    }
+}

@@ -1,0 +1,57 @@
+//! When a caller that spins may read a socket without asking the poll first.
+//!
+//! Asking costs a system call on each message's path, a tenth of a round trip over loopback. It tells
+//! nothing new while all input comes from one socket.
+
+use std::time::{Duration, Instant};
+
+use mio::Token;
+
+/// The longest that a spinning caller goes without polling, and so the most that other sockets wait.
+const POLL_GAP: Duration = Duration::from_micros(20);
+/// A socket is the only one in use once it has been readable this often in a row.
+const STREAK: u32 = 8;
+
+#[derive(Default)]
+pub(super) struct Shortcut {
+    latest: Option<Token>,
+    streak: u32,
+    polled_at: Option<Instant>,
+}
+
+impl Shortcut {
+    pub(super) fn on_poll(&mut self, readable: impl Iterator<Item = Token>, now: Instant) {
+        for token in readable {
+            let is_same = self.latest.replace(token) == Some(token);
+            self.streak = if is_same { self.streak.saturating_add(1) } else { 1 };
+        }
+        self.polled_at = Some(now);
+    }
+
+    /// The socket to read in place of polling.
+    pub(super) fn socket(&self, now: Instant) -> Option<Token> {
+        let is_fresh = self.polled_at.is_some_and(|at| now - at < POLL_GAP);
+        self.latest.filter(|_| is_fresh && self.streak >= STREAK)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_serves_a_sole_talker_and_never_puts_the_poll_off_for_long() {
+        let (mut shortcut, now) = (Shortcut::default(), Instant::now());
+        for _ in 0..STREAK {
+            assert_eq!(shortcut.socket(now), None);
+            shortcut.on_poll([Token(1)].into_iter(), now);
+        }
+        assert_eq!(shortcut.socket(now), Some(Token(1)));
+        assert_eq!(shortcut.socket(now + POLL_GAP), None);
+
+        shortcut.on_poll([].into_iter(), now + POLL_GAP);
+        assert_eq!(shortcut.socket(now + POLL_GAP), Some(Token(1)));
+        shortcut.on_poll([Token(2), Token(1)].into_iter(), now + POLL_GAP);
+        assert_eq!(shortcut.socket(now + POLL_GAP), None);
+    }
+}

@@ -23,11 +23,14 @@ use crate::wake::Doorbell;
 const DOORBELL: Token = Token(usize::MAX);
 /// A token is a slot's key above this many bits, and the endpoint's own socket number in them.
 const SOCKET_BITS: u32 = 16;
+/// In place of a due time: something has happened that the endpoint learns of only in a step, so
+/// only a step may replace this.
+const STEP_OWED: u64 = 0;
 
 /// An endpoint, and what can be known of it without its lock.
 pub(super) struct Slot<E: ?Sized> {
     key: usize,
-    /// [`Endpoint::due`], in nanoseconds from the reactor's epoch. Written under the lock.
+    /// [`Endpoint::due`], in nanoseconds from the reactor's epoch, or [`STEP_OWED`]. Written under the lock.
     due_ns: AtomicU64,
     /// Belongs to the background flusher.
     pub(super) unflushed: AtomicU8,
@@ -62,7 +65,7 @@ impl Io {
     pub(super) fn request_step(&self) {
         if let Some(Some(slot)) = self.reactor.slots().get(self.key) {
             let _endpoint = slot.lock();
-            slot.due_ns.store(0, Relaxed);
+            slot.due_ns.store(STEP_OWED, Relaxed);
             self.reactor.doorbell.ring();
         }
     }
@@ -157,7 +160,7 @@ impl Reactor {
             slots.len() - 1
         });
         let endpoint = Mutex::new(make(Io { reactor: self.clone(), key })?);
-        let slot = Arc::new(Slot { key, due_ns: 0.into(), unflushed: 0.into(), endpoint });
+        let slot = Arc::new(Slot { key, due_ns: STEP_OWED.into(), unflushed: 0.into(), endpoint });
         slots[key] = Some(slot.clone());
         self.doorbell.ring();
         Ok(slot)
@@ -169,8 +172,11 @@ impl Reactor {
 
     /// Publishes what was done to `endpoint` outside a turn.
     pub(super) fn settle<E: Endpoint + ?Sized>(&self, slot: &Slot<E>, endpoint: &mut E) {
-        let due_ns = self.nanos(endpoint.due());
-        if due_ns < slot.due_ns.swap(due_ns, Relaxed) {
+        let (before_ns, due_ns) = (slot.due_ns.load(Relaxed), self.nanos(endpoint.due()));
+        if before_ns != STEP_OWED {
+            slot.due_ns.store(due_ns, Relaxed);
+        }
+        if due_ns < before_ns {
             self.doorbell.ring();
         }
         if endpoint.take_news() {
@@ -288,7 +294,7 @@ impl Reactor {
             if let Some((slot, socket)) = find(&slots, event.token()) {
                 let mut endpoint = slot.lock();
                 endpoint.ready(socket, event);
-                slot.due_ns.store(0, Relaxed);
+                slot.due_ns.store(STEP_OWED, Relaxed);
             }
         }
         self.step_due(&slots, now);
@@ -305,7 +311,7 @@ impl Reactor {
         if !endpoint.expect_input(socket) {
             return false;
         }
-        slot.due_ns.store(0, Relaxed);
+        slot.due_ns.store(STEP_OWED, Relaxed);
         drop(endpoint);
         self.step_due(&slots, now);
         true
@@ -354,18 +360,66 @@ impl Reactor {
     }
 
     fn nanos(&self, deadline: Deadline) -> u64 {
-        match deadline {
+        let nanos = match deadline {
             Deadline::Now => 0,
             Deadline::At(instant) => {
                 (instant.saturating_duration_since(self.epoch).as_nanos().try_into())
                     .unwrap_or(u64::MAX)
             }
             Deadline::Never => u64::MAX,
-        }
+        };
+        nanos.max(STEP_OWED + 1)
     }
 }
 
 /// The slot that `token` belongs to, and the number of its socket there.
 fn find(slots: &[Option<AnySlot>], Token(token): Token) -> Option<(&AnySlot, usize)> {
     Some((slots.get(token >> SOCKET_BITS)?.as_ref()?, token % (1 << SOCKET_BITS)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Idle {
+        io: Io,
+        steps: u32,
+    }
+
+    impl Endpoint for Idle {
+        fn ready(&mut self, _: usize, _: &Event) {}
+
+        fn step(&mut self, _: Instant) {
+            self.steps += 1;
+        }
+
+        fn due(&self) -> Deadline {
+            Deadline::Never
+        }
+
+        fn take_news(&mut self) -> bool {
+            false
+        }
+
+        fn wind_down(&mut self, _: Instant) -> bool {
+            true
+        }
+
+        fn shut(&mut self, _: Instant) {}
+    }
+
+    #[test]
+    fn a_change_outside_a_turn_does_not_cancel_a_step_that_is_owed() {
+        let reactor = Reactor::new().unwrap();
+        let slot = reactor.add(|io| io::Result::Ok(Idle { io, steps: 0 })).unwrap();
+        let io = slot.lock().io.clone();
+        for steps in 1..=2 {
+            reactor.update(&slot, |_| ());
+            reactor.drive(Deadline::Now).unwrap();
+            reactor.drive(Deadline::Now).unwrap();
+            assert_eq!(slot.lock().steps, steps);
+            io.request_step();
+        }
+        reactor.remove(&slot);
+    }
 }

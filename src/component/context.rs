@@ -15,6 +15,8 @@ use crate::topology::ComponentInfo;
 pub struct TaskId(pub u16);
 
 impl TaskId {
+    pub(crate) const NONE: Self = Self(0);
+
     #[inline]
     pub(crate) fn index(self) -> usize {
         self.0.into()

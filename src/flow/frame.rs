@@ -9,6 +9,9 @@
 //!
 //! Numbers are little-endian, and a frame starts at a multiple of 16. Signals to a spout are records
 //! of one anchor and no archive.
+//!
+//! Tasks of one component on one executor may share a frame, which then never leaves the process. Its
+//! header has no source: each record's length is a u16, and its source follows that.
 
 use microburst_transport::ring::ALIGN;
 
@@ -47,13 +50,26 @@ impl Run {
     pub(crate) const MAX_ANCHORS: usize = u16::MAX as usize;
     const UNTRUSTED: u64 = 1 << 8;
     const GUEST: u64 = 1 << 9;
+    const SHARED: u64 = 1 << 10;
+    pub(crate) const MAX_SHARED_BYTES: usize = u16::MAX as usize;
 
     pub(crate) const fn marker(kind: Kind) -> Self {
         Self(kind as u64)
     }
 
     pub(crate) fn tuples(stream: u16, source: TaskId) -> Self {
-        Self(Kind::Tuples as u64 | u64::from(stream) << 16 | u64::from(source.0) << 32)
+        Self(Kind::Tuples as u64 | u64::from(stream) << 16).of_sender(source)
+    }
+
+    /// For records of [`Layout::Variable`], each of which names its [sender](Record::sender).
+    pub(crate) fn shared(stream: u16) -> Self {
+        Self(Self::tuples(stream, TaskId::NONE).0 | Self::SHARED)
+    }
+
+    /// The run of those records that name `sender`, had they a frame of their own.
+    #[inline]
+    pub(crate) fn of_sender(self, sender: TaskId) -> Self {
+        Self(self.0 & !Self::SHARED | u64::from(sender.0) << 32)
     }
 
     #[inline]
@@ -73,12 +89,12 @@ impl Run {
 
     /// Tells the receiver to validate each archive.
     pub(crate) fn untrusted(self) -> Self {
-        Self(self.0 | Self::UNTRUSTED)
+        Self(self.0 & !Self::SHARED | Self::UNTRUSTED)
     }
 
     /// Tells the receiver that the anchors belong to some other run's trees.
     pub(crate) fn of_guest(self) -> Self {
-        Self(self.0 | Self::UNTRUSTED | Self::GUEST)
+        Self(self.untrusted().0 | Self::GUEST)
     }
 
     #[inline]
@@ -92,6 +108,11 @@ impl Run {
     #[inline]
     pub(crate) fn is_trusted(self) -> bool {
         self.0 & Self::UNTRUSTED == 0
+    }
+
+    #[inline]
+    pub(crate) fn is_shared(self) -> bool {
+        self.0 & Self::SHARED != 0
     }
 
     #[inline]
@@ -158,13 +179,17 @@ impl<'a> Frame<'a> {
         let start = layout.archive_start(cursor.at, anchors);
         let (prefix, rest) = self.bytes.get(cursor.at..)?.split_at_checked(start - cursor.at)?;
         let (anchors, length) = prefix.split_at(anchors * ANCHOR);
-        let len = match layout {
-            Layout::Fixed(size) => size,
-            Layout::Variable => u32::from_le_bytes(*length.first_chunk()?) as usize,
+        let (len, sender) = match layout {
+            Layout::Fixed(size) => (size, TaskId::NONE),
+            Layout::Variable => {
+                let word = u32::from_le_bytes(*length.first_chunk()?);
+                let sender = word & if self.run.is_shared() { 0xffff_0000 } else { 0 };
+                ((word ^ sender) as usize, TaskId((sender >> 16) as u16))
+            }
         };
         let (anchors, archive) = (anchors.as_chunks().0, rest.get(..len)?);
         *cursor = Cursor { at: start + len, read: cursor.read + 1 };
-        Some(Record { anchors, archive })
+        Some(Record { anchors, archive, sender })
     }
 
     /// The records of a frame of signals.
@@ -192,6 +217,8 @@ impl Default for Cursor {
 pub(crate) struct Record<'a> {
     pub(crate) anchors: &'a [AnchorBytes],
     pub(crate) archive: &'a [u8],
+    /// [`TaskId::NONE`] unless its frame is shared.
+    pub(crate) sender: TaskId,
 }
 
 impl Record<'_> {
@@ -206,7 +233,7 @@ impl Record<'_> {
     pub(crate) fn write(&self, layout: Layout, frame: &mut [u8], at: usize) {
         let start = layout.archive_start(at, self.anchors.len());
         frame[start..][..self.archive.len()].copy_from_slice(self.archive);
-        layout.write_prefix(&mut frame[at..start], self.anchors, self.archive.len());
+        layout.write_prefix(&mut frame[at..start], self.anchors, self.archive.len(), self.sender);
     }
 }
 
@@ -238,11 +265,17 @@ impl Layout {
 
     /// Fills the bytes between a record's start and its archive's.
     #[inline(always)]
-    pub(crate) fn write_prefix(self, prefix: &mut [u8], anchors: &[AnchorBytes], len: usize) {
+    pub(crate) fn write_prefix(
+        self,
+        prefix: &mut [u8],
+        anchors: &[AnchorBytes],
+        len: usize,
+        sender: TaskId,
+    ) {
         let (head, rest) = prefix.split_at_mut(anchors.len() * ANCHOR);
         head.copy_from_slice(anchors.as_flattened());
         if self == Self::Variable {
-            rest[..LENGTH].copy_from_slice(&(len as u32).to_le_bytes());
+            rest[..LENGTH].copy_from_slice(&(len as u32 | u32::from(sender.0) << 16).to_le_bytes());
         }
     }
 }

@@ -8,10 +8,11 @@ use rkyv::util::AlignedVec;
 use super::spill::Spill;
 use super::{Frame, Junction, Kind, Layout, Record, Run};
 use crate::ack::{Anchor, AnchorBytes};
-use crate::lock;
+use crate::{TaskId, lock};
 
 /// A consumer frees room a frame at a time, so frames stay well below a ring's size.
 const MAX_FRAME_BYTES: usize = 16 << 10;
+const _: () = assert!(MAX_FRAME_BYTES <= Run::MAX_SHARED_BYTES);
 
 /// Far enough ahead to cover a transfer between distant cores at full speed.
 const PREFETCH_BYTES: usize = 1024;
@@ -51,10 +52,12 @@ impl Place<'_> {
 
     /// Returns the record's offset in its frame.
     #[inline(always)]
-    pub(crate) fn commit(self, len: usize) -> usize {
+    pub(crate) fn commit(self, len: usize, sender: TaskId) -> usize {
         match self.anchor {
-            Some(anchor) => self.layout.write_prefix(self.prefix, &[anchor.to_bytes()], len),
-            None => self.layout.write_prefix(self.prefix, &[], len),
+            Some(anchor) => {
+                self.layout.write_prefix(self.prefix, &[anchor.to_bytes()], len, sender)
+            }
+            None => self.layout.write_prefix(self.prefix, &[], len, sender),
         }
         *self.count += 1;
         std::mem::replace(self.frame_len, self.start + len)

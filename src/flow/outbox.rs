@@ -144,7 +144,8 @@ impl Outbox {
         self.write(id, |link| {
             let mut rest = link.extend_signals(run, signals);
             while let Some((anchors, others)) = rest.split_at_checked(1) {
-                link.push_record(run, Layout::SIGNAL, Record { anchors, archive: &[] });
+                let record = Record { anchors, archive: &[], sender: TaskId::NONE };
+                link.push_record(run, Layout::SIGNAL, record);
                 rest = link.extend_signals(run, others);
             }
         });

@@ -8,7 +8,7 @@ use crate::ack::{Anchor, Anchoring, Signal};
 use crate::component::Ticket;
 use crate::failure::guard;
 use crate::flow::{Cursor, Frame, Layout};
-use crate::{BasicBolt, Bolt, Component, Emitter, Failure, Input, Receipt, Tuple};
+use crate::{BasicBolt, Bolt, Component, Emitter, Failure, Input, Receipt, TaskId, Tuple};
 
 /// A bolt that takes tuples of type `T`: a [`BasicBolt<T>`] or a [`Bolt<T>`]. `Kind` is inferred.
 ///
@@ -72,17 +72,18 @@ pub(crate) fn consume<B: Accepts<T, Kind>, T: Tuple, Kind>(
     turn: &mut Turn,
 ) -> Result<(), Failure> {
     let bolt: &mut B = bolt.downcast_mut().expect("a declarer has its factory's type");
-    match (frame.run.is_trusted(), frame.run.anchors()) {
+    match (frame.run.is_trusted() && !frame.run.is_shared(), frame.run.anchors()) {
         (true, 0) => execute::<B, T, Kind, 0>(bolt, frame, cursor, turn),
         (true, 1) => execute::<B, T, Kind, 1>(bolt, frame, cursor, turn),
         _ => execute::<B, T, Kind, ANY>(bolt, frame, cursor, turn),
     }
 }
 
-/// In place of a number of anchors: the frame's header says how many, and whether to trust it.
+/// In place of a number of anchors: the frame's header says how many, whether to trust it, and whether
+/// it is shared.
 const ANY: usize = usize::MAX;
 
-/// Trusted frames with no anchor or one are nearly all there is, and get loops that know it.
+/// Trusted frames of one sender with no anchor or one are nearly all there is, and get loops that know it.
 #[inline(never)]
 fn execute<B: Accepts<T, Kind>, T: Tuple, Kind, const ANCHORS: usize>(
     bolt: &mut B,
@@ -90,6 +91,7 @@ fn execute<B: Accepts<T, Kind>, T: Tuple, Kind, const ANCHORS: usize>(
     cursor: &mut Cursor,
     turn: &mut Turn,
 ) -> Result<(), Failure> {
+    let run = if ANCHORS == ANY { run } else { run.of_sender(TaskId::NONE) };
     let frame = Frame { run, count, bytes };
     let (collector, outbox, mailbox) = (&mut *turn.collector, &mut *turn.outbox, turn.mailbox);
     let (anchors, trusted, tracked) = match ANCHORS {
@@ -106,6 +108,9 @@ fn execute<B: Accepts<T, Kind>, T: Tuple, Kind, const ANCHORS: usize>(
             cursor.read = frame.count;
             return Ok(());
         };
+        if ANCHORS == ANY {
+            collector.executing = run.of_sender(record.sender);
+        }
         let ticket = Ticket::new(if tracked { record.anchors } else { &[] }, mailbox);
         let input = if trusted {
             // SAFETY: only an `Emitter<T>` in this process writes trusted frames of this stream, whose

@@ -12,6 +12,9 @@ use crate::flow::{Bell, Outbox};
 use crate::net::Network;
 use crate::transport::wake::Doorbell;
 
+/// The longest that short turns of one component's tasks go on filling the same frames.
+const SHARED_TURNS: Duration = Duration::from_micros(100);
+
 /// An executor before it reaches its thread.
 pub(crate) struct ExecutorSeed {
     pub(super) name: String,
@@ -39,6 +42,8 @@ pub(crate) struct Executor {
     next_timer: Option<Instant>,
     mode: Mode,
     network: Option<Network>,
+    /// The component whose tasks' output is not yet published, and when the first of those turns began.
+    unpublished: Option<(usize, Instant)>,
     /// When the last step ended, as far as it looked.
     now: Instant,
 }
@@ -62,6 +67,7 @@ impl Executor {
             next_timer: None,
             mode,
             network,
+            unpublished: None,
             now,
         }
     }
@@ -94,6 +100,9 @@ impl Executor {
                 worked |= self.give_turn(64 * word + due.trailing_zeros() as usize);
                 due &= due - 1;
             }
+            if self.unpublished.take().is_some() {
+                self.outbox.publish();
+            }
         }
         if let Some(network) = &mut self.network {
             worked |= network.step(self.now, mode);
@@ -107,10 +116,20 @@ impl Executor {
     #[inline]
     fn give_turn(&mut self, slot: usize) -> bool {
         let Some(task) = &mut self.tasks[slot] else { return false };
+        if self.unpublished.take_if(|(family, _)| Some(*family) != task.family).is_some() {
+            self.outbox.publish();
+        }
         let status = task.turn(&mut self.outbox, self.now, self.mode);
         if status == Status::Worked {
-            self.outbox.publish();
+            if let Some(family) = task.family {
+                self.unpublished.get_or_insert((family, self.now));
+            } else {
+                self.outbox.publish();
+            }
             self.now = self.run.clock.now();
+            if self.unpublished.take_if(|(_, since)| self.now - *since >= SHARED_TURNS).is_some() {
+                self.outbox.publish();
+            }
             task.review(self.now);
         }
         if status != Status::Idle {

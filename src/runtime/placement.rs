@@ -1,6 +1,6 @@
 //! Which worker and which executor runs each task. Every worker works out the same workers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::topology::{ComponentInfo, Graph};
 use crate::tuple::{Key, KeyHasher};
@@ -13,6 +13,8 @@ pub(crate) struct Placement {
     workers: BTreeMap<TaskId, usize>,
     /// This worker's tasks, by executor and slot. The shared executors come first.
     pub(crate) executors: Vec<Vec<TaskId>>,
+    /// The tasks that share their executor with another of their component.
+    pub(super) with_siblings: BTreeSet<TaskId>,
     /// The executors after this many are dedicated threads.
     pub(super) shared: usize,
     /// The executor that drives the network, if there is one.
@@ -58,7 +60,17 @@ impl Placement {
         }
         let shared = executors.len();
         executors.extend(dedicated.into_iter().flat_map(local).map(|task| vec![task]));
-        Ok(Self { workers, executors, shared, network: has_network.then_some(shared - 1) })
+        let are_siblings =
+            |pair: &&[TaskId]| graph.position_of(pair[0]) == graph.position_of(pair[1]);
+        let pairs = executors.iter().flat_map(|tasks| tasks.windows(2));
+        let with_siblings = pairs.filter(are_siblings).flatten().copied().collect();
+        Ok(Self {
+            workers,
+            executors,
+            with_siblings,
+            shared,
+            network: has_network.then_some(shared - 1),
+        })
     }
 
     pub(crate) fn worker_of(&self, task: TaskId) -> usize {

@@ -29,6 +29,8 @@ impl Outlets {
 pub(super) struct Outlet {
     pub(super) stream: usize,
     pub(super) run: Run,
+    /// What each record names: this task if its frames are shared.
+    pub(super) sender: TaskId,
     pub(super) layout: Layout,
     pub(super) arity: Option<usize>,
     /// One per subscriber.
@@ -88,15 +90,35 @@ impl Outlet {
             Some(Route::One(picker)) if routes.is_empty() && !is_too_large => Routes::Sole(picker),
             last => Routes::Several(routes.into_iter().chain(last).collect()),
         };
-        let run = Run::tuples(stream as u16, context.task_id());
+        let own = Run::tuples(stream as u16, context.task_id());
+        let (run, sender) = match info.schema.shape.has_opaque() {
+            true => (own.untrusted(), TaskId::NONE),
+            false if shares_frames(stream, context) => {
+                (Run::shared(stream as u16), context.task_id())
+            }
+            false => (own, TaskId::NONE),
+        };
         Self {
             stream,
-            run: if info.schema.shape.has_opaque() { run.untrusted() } else { run },
+            run,
+            sender,
             layout: info.layout,
             arity: info.has_declared_fields.then(|| info.fields.len()),
             routes,
         }
     }
+}
+
+/// With many tasks on both sides, a frame for each pair would hold a tuple or two. Only a record of
+/// variable size has room to name its sender, and only a task of this run knows to look there.
+fn shares_frames(stream: usize, context: &TaskContext) -> bool {
+    let (run, graph) = (&context.run, &context.run.graph);
+    let mut receivers =
+        graph.subscribers(stream).flat_map(|(bolt, _)| &graph.components[bolt].tasks);
+    graph.streams[stream].layout == Layout::Variable
+        && run.has_siblings(context.task_id())
+        && receivers.all(|&task| run.is_local(task))
+        && run.observers(stream).is_empty()
 }
 
 impl Route {

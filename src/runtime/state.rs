@@ -150,6 +150,11 @@ impl RunState {
         self.boards.contains_key(&task)
     }
 
+    /// Whether another task of its component shares its executor.
+    pub(super) fn has_siblings(&self, task: TaskId) -> bool {
+        self.placement.with_siblings.contains(&task)
+    }
+
     pub(crate) fn board(&self, task: TaskId) -> &Arc<Board> {
         &self.boards[&task]
     }

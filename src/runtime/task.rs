@@ -42,6 +42,8 @@ pub(super) enum Status {
 
 pub(super) struct Task {
     seed: TaskSeed,
+    /// Its component, if that has other tasks on this executor.
+    pub(super) family: Option<usize>,
     collector: Collector,
     mailbox: Arc<Mailbox>,
     /// `None` if the component could not be made or has panicked.
@@ -60,7 +62,9 @@ impl Task {
     pub(super) fn open(seed: TaskSeed, outbox: &mut Outbox) -> Self {
         let context = &seed.context;
         let (tick, links) = (context.component().options.tick, seed.links.len() as u32);
+        let (run, id) = (&context.run, context.task_id());
         let mut task = Self {
+            family: run.has_siblings(id).then(|| run.graph.position_of(id)),
             collector: Collector::new(context.clone(), outbox),
             mailbox: Arc::new(Mailbox::new(context.waker().clone())),
             role: None,

@@ -2,7 +2,7 @@
 
 use super::{Collector, LastChild};
 use crate::ack::{Anchor, Anchoring};
-use crate::flow::{Layout, LinkId, Outbox, Record};
+use crate::flow::{Layout, LinkId, Outbox, Record, Run};
 use crate::runtime::route::{Outlet, Route, Routes};
 use crate::{AsTuple, EmitError, TaskContext, TaskId, Tuple};
 
@@ -16,7 +16,7 @@ impl Collector {
         anchoring: Anchoring,
         value: impl AsTuple<T>,
     ) -> Result<(), EmitError> {
-        let Outlet { run, arity, routes, .. } = self.outlets.get(outlet);
+        let Outlet { run, sender, arity, routes, .. } = self.outlets.get(outlet);
         check_arity(*arity, value.arity())?;
         let mut picked = None;
         if let Routes::Sole(picker) = routes {
@@ -32,7 +32,7 @@ impl Collector {
                 // A fixed size was checked when the route was made.
                 && (T::FIXED_SIZE || len <= limit)
             {
-                let at = place.commit(len);
+                let at = place.commit(len, *sender);
                 if let (Anchoring::Tree { root, children }, Some(anchor)) = (anchoring, anchor) {
                     children.set(children.get() ^ anchor.edge);
                     self.last_child = LastChild { root, link, at };
@@ -75,7 +75,7 @@ impl Collector {
         value: &impl AsTuple<T>,
     ) -> Result<(), EmitError> {
         self.forget_last_child();
-        let Outlet { stream, run, layout, routes, .. } = self.outlets.get(outlet);
+        let Outlet { stream, run, sender, layout, routes, .. } = self.outlets.get(outlet);
         let limit = self.max_tuple_bytes;
         let archive =
             self.staging.encode(value, limit).map_err(|error| match error.is_too_large() {
@@ -120,9 +120,13 @@ impl Collector {
             return Err(EmitError::SpillFull { limit });
         }
 
+        let (run, sender) = match archive.len() {
+            ..=Run::MAX_SHARED_BYTES => (*run, *sender),
+            _ => (run.of_sender(*sender), TaskId::NONE),
+        };
         for &link in &self.targets {
             anchoring.anchor_child(&mut self.random, &mut self.anchors)?;
-            let record = Record { anchors: &self.anchors, archive };
+            let record = Record { anchors: &self.anchors, archive, sender };
             outbox.push_record(link, run.with_anchors(self.anchors.len()), *layout, record);
         }
         for index in 0..self.targets.len() {

@@ -196,10 +196,9 @@ impl Executor {
             if !worked && self.now - last_work >= spin {
                 worked = self.step_or_park(Duration::MAX);
             }
+            // No pause instruction: a step is as long as one, and it would add a tenth to a hop.
             if worked {
                 last_work = self.now;
-            } else {
-                std::hint::spin_loop();
             }
         }
     }

@@ -13,8 +13,8 @@ use crate::{Failure, Problem, TaskContext};
 /// A turn's budget of tuples adapts so that it lasts about this long: enough to pay for its flush, and
 /// little enough that its neighbours and its own output do not wait.
 const TARGET_TURN: Duration = Duration::from_micros(50);
-/// The slots and records that one turn touches still fit in a core's first cache.
-const MAX_BUDGET: u32 = 512;
+/// Enough to hide a turn's own cost behind the cheapest tuples. It bounds the turn in which they turn slow.
+const MAX_BUDGET: u32 = 2048;
 /// Each receiver gets a frame per turn, so a task that has many takes turns long enough to fill them.
 const TURN_PER_LINK: Duration = Duration::from_micros(2);
 const BUDGET_PER_LINK: u32 = 64;

@@ -230,3 +230,36 @@ fn a_bolt_takes_several_types_from_named_streams() {
     assert_eq!(output.collect::<Vec<_>>(), ["default 0", "odd one"]);
     assert_eq!(verdicts.sorted(), all_acked(2));
 }
+
+#[test]
+fn tuples_of_tasks_that_share_frames_keep_their_source_order_and_trees() {
+    const SIZES: [usize; 8] = [0, 3, 20, 20, 20, 16_350, 65_512, 65_520];
+    type Numbered = ((u16, u64), String);
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (senders, subscribers, ring_bytes) in [(3, 1, 64), (5, 2, 4096), (70, 1, 1 << 17)] {
+        let ((mut topology, source, verdicts), seen) = (numbers(300), Log::default());
+        let sizes: Vec<usize> = (0..300).map(|_| SIZES[rng.usize(..8)] + rng.usize(..8)).collect();
+        let text = move |number: u64| "x".repeat(sizes[number as usize]);
+        let make = text.clone();
+        let number = move |n: Input<u64>, out: &mut Emitter<Numbered>| {
+            Ok(out.emit(((out.context().task_id().0, n.to_native()), make(n.to_native())))?)
+        };
+        let texts = topology.bolt_fn("number", senders, number).shuffle_grouping(&source).output();
+        for subscriber in 0..subscribers {
+            let (log, text) = (seen.clone(), text.clone());
+            let check = move |tuple: Input<Numbered>, out: &mut Emitter<()>| {
+                let ((sender, number), found) = tuple.deserialize()?;
+                assert!(out.source().unwrap().task.0 == sender && found == text(number));
+                log.push((subscriber, sender, number));
+                Ok(())
+            };
+            topology.bolt_fn(&format!("check-{subscriber}"), 1, check).global_grouping(&texts);
+        }
+        simulate(topology, Config::default().ring_bytes(ring_bytes)).finish().unwrap();
+
+        let mut seen = seen.take();
+        seen.sort_by_key(|&(subscriber, sender, _)| (subscriber, sender));
+        assert!(seen.len() == 300 * subscribers && seen.is_sorted());
+        assert_eq!(verdicts.sorted(), all_acked(300));
+    }
+}

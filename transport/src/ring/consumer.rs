@@ -149,6 +149,8 @@ impl Consumer {
 
     #[inline]
     fn refresh(&mut self) -> Result<(), PeekError> {
+        // A lone record then crosses from the producer's cache beside the tail, and not after it.
+        self.storage.prefetch_for_read(self.head & (self.capacity - 1));
         // The flag comes first: once it is seen, the tail below is the producer's last.
         let closed = self.shared.closed.load(Ordering::Acquire);
         self.cached_tail = self.shared.tail.load(Ordering::Acquire);

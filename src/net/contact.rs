@@ -165,6 +165,14 @@ mod tests {
     }
 
     #[test]
+    fn a_replaced_connections_last_messages_do_not_count() {
+        let mut contact = in_touch_with_first();
+        assert!(contact.on_message(PeerId(1), FIRST) && contact.on_message(PeerId(2), FIRST));
+        contact.on_hangup(PeerId(2));
+        assert!(!contact.on_message(PeerId(1), FIRST) && contact.on_message(PeerId(1), SECOND));
+    }
+
+    #[test]
     fn a_second_claim_wins_only_if_the_address_leads_to_it() {
         for (at_address, other) in [(FIRST, SECOND), (SECOND, FIRST)] {
             let mut contact = in_touch_with_first();

@@ -148,6 +148,7 @@ impl Catalog {
             (_, Message::Data { frame, .. }) if frame.run.kind() == Some(Kind::Tuples) => {
                 let stream = self.streams.get(usize::from(frame.run.stream()));
                 let (stream, source) = (stream.ok_or(TrafficError::Malformed)?, frame.run.source());
+                let frame = Frame { run: frame.run.untrusted(), ..frame };
                 Ok(Some(TupleBatch { stream, source, frame, cursor: Cursor::default() }))
             }
             _ => Ok(None),

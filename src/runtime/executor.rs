@@ -12,7 +12,7 @@ use crate::flow::{Bell, Outbox};
 use crate::net::Network;
 use crate::transport::wake::Doorbell;
 
-/// The longest that short turns of one component's tasks go on filling the same frames.
+/// After this long, no further turn of a component's tasks joins the output that is not yet published.
 const SHARED_TURNS: Duration = Duration::from_micros(100);
 
 /// An executor before it reaches its thread.
@@ -116,12 +116,13 @@ impl Executor {
     #[inline]
     fn give_turn(&mut self, slot: usize) -> bool {
         let Some(task) = &mut self.tasks[slot] else { return false };
-        if self.unpublished.take_if(|(family, _)| Some(*family) != task.family).is_some() {
+        let family = task.family(self.now);
+        if self.unpublished.take_if(|(held, _)| Some(*held) != family).is_some() {
             self.outbox.publish();
         }
         let status = task.turn(&mut self.outbox, self.now, self.mode);
         if status == Status::Worked {
-            if let Some(family) = task.family {
+            if let Some(family) = family {
                 self.unpublished.get_or_insert((family, self.now));
             } else {
                 self.outbox.publish();
@@ -147,6 +148,7 @@ impl Executor {
     fn close_task(&mut self, slot: usize, ended: bool) {
         if let Some(task) = self.tasks[slot].take() {
             self.live_tasks -= 1;
+            self.outbox.publish();
             task.close(&mut self.outbox, ended);
             self.outbox.publish();
         }

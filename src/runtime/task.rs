@@ -43,7 +43,7 @@ pub(super) enum Status {
 pub(super) struct Task {
     seed: TaskSeed,
     /// Its component, if that has other tasks on this executor.
-    pub(super) family: Option<usize>,
+    family: Option<usize>,
     collector: Collector,
     mailbox: Arc<Mailbox>,
     /// `None` if the component could not be made or has panicked.
@@ -56,6 +56,7 @@ pub(super) struct Task {
     max_budget: u32,
     target_turn: Duration,
     spent_budget: bool,
+    was_slow: bool,
 }
 
 impl Task {
@@ -75,6 +76,7 @@ impl Task {
             max_budget: MAX_BUDGET.max(BUDGET_PER_LINK * links),
             target_turn: TARGET_TURN.max(TURN_PER_LINK * links),
             spent_budget: false,
+            was_slow: false,
             seed,
         };
         task.collector.board.watch(task.seed.inlets.iter().map(Inlet::junction));
@@ -158,13 +160,20 @@ impl Task {
         if self.collector.is_blocked() {
             self.collector.set_held_back(true, now);
         }
-        if turn_took > 2 * self.target_turn {
+        self.was_slow = turn_took > 2 * self.target_turn;
+        if self.was_slow {
             self.budget = (self.budget / 2).max(1);
         } else if self.spent_budget && turn_took < self.target_turn && !self.may_block_in_next() {
             self.budget = (self.budget * 2).min(self.max_budget);
         }
         self.collector.share_metrics();
         self.seed.inlets.iter_mut().for_each(Inlet::wake_producer);
+    }
+
+    /// The component whose other tasks' output may wait for this one's turn, if that promises to be short.
+    #[inline]
+    pub(super) fn family(&self, now: Instant) -> Option<usize> {
+        self.family.filter(|_| !self.was_slow && self.next_tick.is_none_or(|due| due > now))
     }
 
     /// Such a spout gets one call per turn, so that what it emitted has left before it blocks.

@@ -1,10 +1,10 @@
 //! Threads, cores and idling.
 
-use std::sync::mpsc;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 
-use microburst::Idle;
 use microburst::prelude::*;
+use microburst::{Control, Idle};
 
 use crate::support::*;
 
@@ -112,6 +112,37 @@ fn a_lone_tuple_and_its_ack_need_no_time_to_pass() {
     simulation.step();
     simulation.step();
     assert_eq!(verdicts.take(), [(7, Verdict::Acked)]);
+}
+
+#[test]
+fn a_tasks_output_does_not_wait_for_its_siblings_tick() {
+    struct Ticker(Arc<OnceLock<Control>>, Log<bool>);
+
+    impl Component for Ticker {
+        type Output = u64;
+
+        fn tick(&mut self, out: &mut Emitter<u64>) -> Result<(), Failure> {
+            self.1.push(self.0.get().unwrap().metrics().of("sink").backlog_bytes > 0);
+            Ok(out.emit(1)?)
+        }
+    }
+
+    impl BasicBolt<u64> for Ticker {
+        fn execute(&mut self, _: Input<u64>, _: &mut Emitter<u64>) -> Result<(), Failure> {
+            Ok(())
+        }
+    }
+
+    let (mut topology, source, _) = scripted::<u64>([], 1, Style::StayingOpen);
+    let (control, saw_output) = (Arc::<OnceLock<Control>>::default(), Log::default());
+    let (slot, log) = (control.clone(), saw_output.clone());
+    let ticker = topology.bolt("ticker", 2, move |_| Ticker(slot.clone(), log.clone()));
+    let ticks = ticker.tick_every(SECOND).shuffle_grouping(&source).output();
+    witness(&mut topology, "sink", 1, &Log::default()).all_grouping(&ticks);
+    let mut simulation = simulate(topology, Config::default());
+    control.get_or_init(|| (*simulation).clone());
+    simulation.advance(SECOND);
+    assert_eq!(saw_output.take(), [false, true]);
 }
 
 #[test]

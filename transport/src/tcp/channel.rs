@@ -63,8 +63,9 @@ pub(super) struct Channel {
     pub(super) address: SocketAddr,
     /// Events come on edges, so this holds from an event until a read finds the socket empty.
     readable: bool,
-    /// The end of the stream waits behind the data, and no further event will tell of it.
-    hung_up: bool,
+    /// The end of the stream may wait behind the data, and no further event will tell of it. That holds
+    /// for a new socket too, whose first events came before its channel.
+    may_have_ended: bool,
     needs_rest: bool,
     /// Control frames that are still to be written.
     outgoing: Vec<u8>,
@@ -92,7 +93,7 @@ impl Channel {
             stream,
             address,
             readable: true,
-            hung_up: false,
+            may_have_ended: true,
             needs_rest: false,
             outgoing: Vec::new(),
         })
@@ -111,7 +112,7 @@ impl Channel {
 
     /// Makes reads go on until they meet the end of the stream, or nothing.
     pub(super) fn expect_end(&mut self) {
-        (self.readable, self.hung_up) = (true, true);
+        (self.readable, self.may_have_ended) = (true, true);
     }
 
     pub(super) fn is_readable(&self) -> bool {
@@ -131,11 +132,11 @@ impl Channel {
             Some(len) => {
                 // This saves a system call for each lone message.
                 let drained = len < buffer.len() && self.stream.short_read_drains();
-                self.readable = self.hung_up || !drained;
+                self.readable = self.may_have_ended || !drained;
                 Ok(len)
             }
             None => {
-                self.readable = false;
+                (self.readable, self.may_have_ended) = (false, false);
                 Ok(0)
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use microburst_transport::wire::DecodeError;
 use microburst_transport::wire::storm::Control;
-use microburst_transport::{PAYLOAD_ALIGN, Protocol, Reason, SendError};
+use microburst_transport::{Driver, IContext, PAYLOAD_ALIGN, Protocol, Reason, SendError};
 
 use crate::support::*;
 
@@ -56,6 +56,19 @@ fn a_client_writes_storms_bytes_and_consumes_its_reports() {
     drop(socket);
     assert_eq!(host.ending(&mut client), Reason::Disconnected);
     assert_eq!(client.stats().fate_unknown, 1);
+}
+
+#[test]
+fn a_client_notices_a_server_that_spoke_and_left_while_it_was_connecting() {
+    let (mut host, port) = (
+        Host::with(|it| (it.protocol, it.driver) = (Protocol::Storm, Driver::Caller)),
+        Port::new(),
+    );
+    let listener = TcpListener::bind(port.address()).unwrap();
+    let mut client = host.connect(&port);
+    host.0.drive(Duration::ZERO).unwrap();
+    listener.accept().unwrap().0.write_all(&frames(&[Control::LoadReport(b"?")])).unwrap();
+    assert_eq!(host.ending(&mut client), Reason::Disconnected);
 }
 
 #[test]

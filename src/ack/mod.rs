@@ -27,15 +27,21 @@ impl RootId {
     /// No task has id 0, so this names no tree.
     pub(crate) const NONE: Self = Self(0);
     pub(crate) const SLOTS: usize = 1 << 24;
-    const FIELD: u32 = (1 << 24) - 1;
+    const GENERATION: u64 = (Self::SLOTS as u64 - 1) << 24;
 
-    fn first_of(spout: TaskId) -> Self {
-        Self(u64::from(spout.0) << 48)
+    /// In slot 0, with the low bits of `generation`.
+    fn first_of(spout: TaskId, generation: u64) -> Self {
+        Self(u64::from(spout.0) << 48 | (generation << 24) & Self::GENERATION)
+    }
+
+    /// The like of this id of slot 0 in another slot, if there is such a slot.
+    fn in_slot(self, slot: usize) -> Option<Self> {
+        (slot < Self::SLOTS).then_some(Self(self.0 | slot as u64))
     }
 
     #[inline]
-    fn at(self, slot: u32, generation: u32) -> Self {
-        Self(self.0 | u64::from(generation) << 24 | u64::from(slot))
+    fn next_generation(self) -> Self {
+        Self(self.0 & !Self::GENERATION | self.0.wrapping_add(1 << 24) & Self::GENERATION)
     }
 
     #[inline]
@@ -44,13 +50,8 @@ impl RootId {
     }
 
     #[inline]
-    fn slot(self) -> u32 {
-        self.0 as u32 & Self::FIELD
-    }
-
-    #[inline]
-    fn generation(self) -> u32 {
-        (self.0 >> 24) as u32 & Self::FIELD
+    fn slot(self) -> usize {
+        self.0 as usize % Self::SLOTS
     }
 }
 

@@ -8,18 +8,16 @@ use crate::TaskId;
 
 /// Hands each message id back exactly once: completed, failed, expired or abandoned.
 pub(crate) struct Pending<Id> {
-    /// This task's root ids, but for slot and generation.
+    /// The first id of slot 0. Its generation is random, so that signals meant for an earlier life of
+    /// this task match nothing.
     first_root: RootId,
-    /// Where generations start. It is random, so that signals meant for an earlier life of this task
-    /// match nothing.
-    incarnation: u32,
     slots: Vec<Slot<Id>>,
-    /// The top of a stack of free slots, so that those in use stay few and warm. It is `slots.len()`
-    /// when none is free.
-    first_free: u32,
-    /// That slot's generation has been handed out, and no tree was inserted under it.
-    offered: bool,
+    /// From `len` on, the next id of each free slot: a stack, so that the slots in use stay few and warm.
+    /// A list through the slots would make each emit wait for the one before.
+    free: Vec<RootId>,
     len: usize,
+    /// The id on top of the stack has been handed out, and no tree was inserted under it.
+    offered: bool,
     /// The time that new trees are stamped with, in microseconds that wrap.
     pub(crate) now_us: u32,
     /// An ack has come for a tree that was gone.
@@ -27,8 +25,8 @@ pub(crate) struct Pending<Id> {
 }
 
 struct Slot<Id> {
-    generation: u32,
-    next_free: u32,
+    /// Of its latest tree.
+    root: RootId,
     /// The time since the first sweep that saw its tree, or `UNSEEN`. Sweeps do the timekeeping,
     /// so an emit reads no clock and a tree never expires early.
     age_ms: u32,
@@ -37,23 +35,10 @@ struct Slot<Id> {
     tree: Option<Tree<Id>>,
 }
 
-impl<Id> Slot<Id> {
-    #[inline]
-    fn next_generation(&mut self) {
-        self.generation = self.generation.wrapping_add(1) & RootId::FIELD;
-    }
-}
-
 struct Tree<Id> {
     id: Id,
     /// The XOR of the edges that have been heard of once.
     open_edges: NonZeroU64,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Mark {
-    first_free: u32,
-    len: usize,
 }
 
 const UNSEEN: u32 = u32::MAX;
@@ -61,12 +46,11 @@ const UNSEEN: u32 = u32::MAX;
 impl<Id> Pending<Id> {
     pub(crate) fn new(spout: TaskId, incarnation: u64) -> Self {
         Self {
-            first_root: RootId::first_of(spout),
-            incarnation: incarnation as u32 & RootId::FIELD,
+            first_root: RootId::first_of(spout, incarnation),
             slots: Vec::new(),
-            first_free: 0,
-            offered: false,
+            free: Vec::new(),
             len: 0,
+            offered: false,
             now_us: 0,
             heard_late_ack: false,
         }
@@ -84,39 +68,36 @@ impl<Id> Pending<Id> {
         if self.offered {
             self.withdraw_offer();
         }
-        let index = self.first_free;
-        let generation = match self.slots.get(index as usize) {
-            Some(slot) => slot.generation,
+        let root = match self.free.get(self.len) {
+            Some(&root) => root,
             None => self.grow()?,
         };
         self.offered = true;
-        Some(self.first_root.at(index, generation))
+        Some(root)
     }
 
     /// Tuples may be under way with the abandoned id, so no tree may ever get it.
     #[cold]
     fn withdraw_offer(&mut self) {
-        self.slots[self.first_free as usize].next_generation();
+        self.free[self.len] = self.free[self.len].next_generation();
         self.offered = false;
     }
 
-    /// Adds a free slot, and returns its generation.
+    /// Adds a free slot, and returns its first id.
     #[cold]
-    fn grow(&mut self) -> Option<u32> {
-        let next_free = (self.slots.len() < RootId::SLOTS).then_some(self.first_free + 1)?;
-        let generation = self.incarnation;
-        self.slots.push(Slot { generation, next_free, age_ms: UNSEEN, born_us: 0, tree: None });
-        Some(generation)
+    fn grow(&mut self) -> Option<RootId> {
+        let root = self.first_root.in_slot(self.slots.len())?;
+        self.slots.push(Slot { root, age_ms: UNSEEN, born_us: 0, tree: None });
+        self.free.push(root);
+        Some(root)
     }
 
     /// Starts tracking the latest [`next_root`](Self::next_root), whose tuples' edges XOR to `edges`.
     #[inline(always)]
     pub(crate) fn insert(&mut self, root: RootId, edges: NonZeroU64, id: Id) {
-        let slot = &mut self.slots[root.slot() as usize];
-        slot.tree = Some(Tree { id, open_edges: edges });
-        (slot.age_ms, slot.born_us) = (UNSEEN, self.now_us);
-        (self.first_free, self.offered) = (slot.next_free, false);
-        self.len += 1;
+        let tree = Some(Tree { id, open_edges: edges });
+        self.slots[root.slot()] = Slot { root, age_ms: UNSEEN, born_us: self.now_us, tree };
+        (self.len, self.offered) = (self.len + 1, false);
     }
 
     /// Applies an ack, and gives the message id if that completes its tree.
@@ -136,20 +117,14 @@ impl<Id> Pending<Id> {
     /// How long ago the tree was born that was handed back last.
     #[inline]
     pub(crate) fn latest_age_us(&self) -> u32 {
-        self.now_us.wrapping_sub(self.slots[self.first_free as usize].born_us)
+        self.now_us.wrapping_sub(self.slots[self.free[self.len].slot()].born_us)
     }
 
-    /// Marks the present, for [`restamp`](Self::restamp).
-    pub(crate) fn mark(&self) -> Mark {
-        Mark { first_free: self.first_free, len: self.len }
-    }
-
-    /// Moves the birth of the trees since `mark` to `now_us`. None may have been handed back meanwhile.
-    pub(crate) fn restamp(&mut self, mark: Mark, now_us: u32) {
-        let mut index = mark.first_free;
-        for _ in mark.len..self.len {
-            let slot = &mut self.slots[index as usize];
-            (slot.born_us, index) = (now_us, slot.next_free);
+    /// Moves the birth of the trees since [`len`](Self::len) was `before` to `now_us`. None may have been
+    /// handed back meanwhile.
+    pub(crate) fn restamp(&mut self, before: usize, now_us: u32) {
+        for root in &self.free[before..self.len] {
+            self.slots[root.slot()].born_us = now_us;
         }
     }
 
@@ -160,7 +135,7 @@ impl<Id> Pending<Id> {
 
     pub(crate) fn reset_timeout(&mut self, root: RootId) {
         if self.tree(root).is_some() {
-            self.slots[root.slot() as usize].age_ms = UNSEEN;
+            self.slots[root.slot()].age_ms = UNSEEN;
         }
     }
 
@@ -179,32 +154,31 @@ impl<Id> Pending<Id> {
                 seen => seen.saturating_add(elapsed_ms).min(UNSEEN - 1),
             };
             if Duration::from_millis((*age_ms).into()) >= timeout {
-                self.remove(index as u32).into_iter().for_each(&mut expired);
+                self.remove(index).into_iter().for_each(&mut expired);
             }
         }
     }
 
     /// Gives up on every tree.
     pub(crate) fn drain(&mut self) -> impl Iterator<Item = Id> {
-        (0..self.slots.len() as u32).filter_map(|index| self.remove(index))
+        (0..self.slots.len()).filter_map(|index| self.remove(index))
     }
 
     #[inline]
     fn tree(&mut self, root: RootId) -> Option<&mut Tree<Id>> {
-        let slot = self.slots.get_mut(root.slot() as usize)?;
-        slot.tree.as_mut().filter(|_| slot.generation == root.generation())
+        let slot = self.slots.get_mut(root.slot())?;
+        slot.tree.as_mut().filter(|_| slot.root == root)
     }
 
     #[inline]
-    fn remove(&mut self, index: u32) -> Option<Id> {
+    fn remove(&mut self, index: usize) -> Option<Id> {
         if self.offered {
             self.withdraw_offer();
         }
-        let slot = &mut self.slots[index as usize];
+        let slot = &mut self.slots[index];
         let tree = slot.tree.take()?;
-        slot.next_generation();
-        slot.next_free = std::mem::replace(&mut self.first_free, index);
         self.len -= 1;
+        self.free[self.len] = slot.root.next_generation();
         Some(tree.id)
     }
 }
@@ -276,6 +250,14 @@ mod tests {
         table.ack(first);
         let later = [2, 3].map(|id| Some(track(&mut table, 7, id).root));
         assert!(abandoned[0] != abandoned[1] && later.iter().all(|root| !abandoned.contains(root)));
+    }
+
+    #[test]
+    fn a_generation_wraps_within_its_field() {
+        let mut table = Pending::new(TaskId(2), u64::MAX);
+        let last = track(&mut table, 7, 1);
+        table.ack(last);
+        assert_eq!(table.next_root(), Some(RootId::first_of(TaskId(2), 0)));
     }
 
     #[test]

@@ -171,7 +171,7 @@ impl<S: Spout> SpoutRole<S> {
         let (collector, outbox) = (&mut *turn.collector, &mut *turn.outbox);
         let mut budget = turn.budget;
         self.stamp(collector);
-        let before = self.roots.pending.mark();
+        let before = self.roots.pending.len();
         while budget > 0 && !collector.halted && self.roots.pending.len() < self.window.size() {
             budget -= 1;
             let answer =

@@ -95,6 +95,14 @@ fn every_seed_keeps_the_guarantees() {
     }
 }
 
+/// In these a worker is replaced just as its peer finishes, which few seeds bring about.
+#[test]
+fn a_worker_that_restarts_at_the_last_barrier_ends() {
+    for seed in [35_328, 92_665] {
+        assert_eq!(simulate(seed, false).violation, None, "{SEEDS}={seed}");
+    }
+}
+
 #[test]
 fn a_seed_repeats_exactly() {
     for seed in chosen_seeds().unwrap_or(DEFAULT_SEEDS).take(40) {

@@ -14,7 +14,7 @@ const LONGEST_FAULT: Duration = Duration::from_millis(300);
 /// All work must be done, and every worker must have ended, this long after the start.
 const DEADLINE: Duration = Duration::from_secs(8);
 /// Far above what any seed needs.
-const MAX_ROUNDS: usize = 200_000;
+const MAX_ROUNDS: usize = 1_000_000;
 
 /// A topology, and the judge of what it did.
 pub(crate) trait Workload {

@@ -52,7 +52,8 @@ impl Peer {
         if self.credits_due && local.phase == Phase::Running && !peer_is_done {
             self.send_credits(local.window, outbox);
         }
-        if announced {
+        // A successor that took our being done for its own would be left with work that nobody takes.
+        if announced && (local.phase != Phase::Done || self.contact.is_answered()) {
             self.send_status(local, run);
         }
         self.wire.flush() | moved

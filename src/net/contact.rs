@@ -50,7 +50,7 @@ impl Contact {
 
     /// Whether our connection is known to lead to [`life`](Self::life), and not to its successor.
     pub(super) fn is_answered(&self) -> bool {
-        self.answered == self.calls
+        self.is_up && self.answered == self.calls
     }
 
     pub(super) fn is_up(&self) -> bool {
@@ -135,7 +135,7 @@ impl Contact {
 
     fn review(&mut self) {
         let calls_us = self.life.is_some_and(|life| self.callers.contains_key(&life));
-        self.generation.set(self.is_up && self.is_answered() && calls_us);
+        self.generation.set(self.is_answered() && calls_us);
     }
 }
 

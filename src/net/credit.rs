@@ -54,6 +54,10 @@ impl Outflow {
         !self.announce
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
     pub(super) fn is_complete(&self) -> bool {
         self.ended && !self.announce
     }

@@ -98,7 +98,7 @@ fn every_seed_keeps_the_guarantees() {
 /// In these a worker is replaced just as its peer finishes, which few seeds bring about.
 #[test]
 fn a_worker_that_restarts_at_the_last_barrier_ends() {
-    for seed in [35_328, 92_665] {
+    for seed in [24_541, 35_328, 92_665] {
         assert_eq!(simulate(seed, false).violation, None, "{SEEDS}={seed}");
     }
 }

@@ -50,6 +50,8 @@ pub(super) struct Peer {
     phase: Phase,
     /// Our phase and our wish to drain, as they were last told on this connection.
     told: Option<(Phase, bool)>,
+    /// The problem that it finished with, which it need not hear back.
+    complaint: Option<Problem>,
     greetings_due: bool,
     credits_due: bool,
     pub(super) view_due: bool,
@@ -78,6 +80,7 @@ impl Peer {
             downlinks,
             phase: Phase::Running,
             told: None,
+            complaint: None,
             greetings_due: false,
             credits_due: false,
             view_due: false,
@@ -103,7 +106,11 @@ impl Peer {
         }
         if self.deadline(timeout).is_some_and(|deadline| deadline <= now) {
             let has_said_all = self.downlinks.values().all(|downlink| downlink.flow.ended);
-            self.has_left = self.phase == Phase::Done && has_said_all;
+            // Only signals to its spouts can outlast it.
+            let has_had_all = self.uplinks.iter().all(|(&task, uplink)| {
+                uplink.flow.has_ended() || run.graph.component_of(task).is_spout
+            });
+            self.has_left = self.phase == Phase::Done && has_said_all && has_had_all;
             has_news = true;
             if !self.has_left {
                 run.abort(self.problem(format!("unreachable for {timeout:?}: {}", self.excuse())));
@@ -263,6 +270,7 @@ impl Peer {
                 if phase == Phase::Aborted {
                     run.abort(self.problem(problem));
                 } else if phase == Phase::Done && !problem.is_empty() {
+                    self.complaint = Some(self.problem(problem));
                     run.report(self.problem(problem));
                 }
                 if asks_to_drain && run.mode() < Mode::Draining {
@@ -287,7 +295,7 @@ impl Peer {
         } else {
             run.report(problem);
         }
-        self.phase = Phase::Running;
+        (self.phase, self.complaint) = (Phase::Running, None);
         self.downlinks.values_mut().for_each(|downlink| downlink.flow.on_restart());
     }
 

@@ -88,8 +88,10 @@ impl Peer {
     fn send_status(&mut self, local: &Local, run: &RunState) {
         let &Local { phase, asks_to_drain, .. } = local;
         if self.told != Some((phase, asks_to_drain)) {
-            let problem =
-                run.first_problem().map(|problem| problem.to_string()).unwrap_or_default();
+            let is_echo =
+                |it: &Problem| phase == Phase::Done && self.complaint.as_ref() == Some(it);
+            let problem = run.first_problem().filter(|it| !is_echo(it));
+            let problem = problem.map(|problem| problem.to_string()).unwrap_or_default();
             if self.wire.tell(Message::Status { asks_to_drain, phase, problem: &problem }) {
                 self.told = Some((phase, asks_to_drain));
             }

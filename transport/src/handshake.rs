@@ -1,8 +1,13 @@
 //! What a client presents, and how a server judges it.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use crate::Config;
+
+/// The name and value of the property by which a guest asks to be judged on its own properties only.
+const MATCH: &str = "match";
+const BY_NAME: &str = "by name";
 
 /// Who a connection's end is. A server admits the clients whose handshake fits its own.
 ///
@@ -60,6 +65,9 @@ impl Handshake {
     }
 
     /// Judges `client` as a server with this handshake and `config` does.
+    ///
+    /// The properties must be the same, in the same order. A guest with the property `match` =
+    /// `by name` may instead present any of the server's properties, in any order.
     pub fn admit(&self, client: &Handshake, config: &Config) -> Result<(), Mismatch> {
         if self.topology != client.topology && !config.admit_any_topology {
             let (server, client) = (self.topology.clone(), client.topology.clone());
@@ -70,6 +78,9 @@ impl Handshake {
         }
         if self.properties.is_empty() {
             return Ok(());
+        }
+        if client.role == Role::Guest && client.property(MATCH) == Some(BY_NAME) {
+            return self.admit_by_name(client);
         }
         let pairs = self.properties.iter().zip(&client.properties);
         let agreed = pairs.take_while(|(ours, theirs)| ours == theirs).count();
@@ -83,6 +94,21 @@ impl Handshake {
             (server != client).then(|| Mismatch::Property { name: name.clone(), server, client })
         });
         Err(difference.unwrap_or_else(|| Mismatch::PropertyOrder { name: first.clone() }))
+    }
+
+    fn admit_by_name(&self, client: &Handshake) -> Result<(), Mismatch> {
+        // Reversed, so that the first property of a name wins, as in `property`.
+        let ours: HashMap<_, _> =
+            self.properties.iter().rev().map(|(name, value)| (name, value)).collect();
+        let mut presented = client.properties.iter().filter(|(name, _)| name != MATCH);
+        match presented.find(|(name, value)| ours.get(name) != Some(&value)) {
+            Some((name, value)) => Err(Mismatch::Property {
+                name: name.clone(),
+                server: self.property(name).map(String::from),
+                client: Some(value.clone()),
+            }),
+            None => Ok(()),
+        }
     }
 }
 
@@ -178,6 +204,23 @@ mod tests {
             verdict(&[a, b], &[b, a]),
             r#"property "a" is at another place in the client's list"#
         );
+    }
+
+    #[test]
+    fn a_guest_that_matches_by_name_may_present_any_of_the_servers_properties() {
+        let (a, b, by_name) = (("a", "1"), ("b", "2"), (MATCH, BY_NAME));
+        let config = Config { admit_guests: true, ..Config::default() };
+        let admit =
+            |role, client: &[_]| with(&[a, b]).admit(&with(client).with_role(role), &config);
+        let differs = |name: &str, server: Option<&str>| {
+            let (server, client) = (server.map(String::from), Some("3".into()));
+            Err(Mismatch::Property { name: name.into(), server, client })
+        };
+        assert_eq!(admit(Role::Guest, &[by_name, b]), Ok(()));
+        assert_eq!(admit(Role::Guest, &[by_name, b, a]), Ok(()));
+        assert_eq!(admit(Role::Guest, &[by_name, a, ("b", "3")]), differs("b", Some("2")));
+        assert_eq!(admit(Role::Guest, &[by_name, ("c", "3")]), differs("c", None));
+        assert!(admit(Role::Guest, &[b]).is_err() && admit(Role::Member, &[by_name, b]).is_err());
     }
 
     #[test]

@@ -44,6 +44,8 @@ pub struct Stats {
     pub events_dropped: u64,
     /// Load and back-pressure reports that a Storm server sent.
     pub storm_reports: u64,
+    /// The Kryo body of the latest back-pressure report on a client's present connection.
+    pub storm_back_pressure: Option<Vec<u8>>,
 }
 
 /// Dropped messages, by reason.

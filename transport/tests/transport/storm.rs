@@ -47,6 +47,7 @@ fn a_client_writes_storms_bytes_and_consumes_its_reports() {
         [Control::BackPressure(&[0; 5000]), Control::LoadReport(b"?"), Control::EndOfBatch];
     socket.write_all(&frames(&reports).repeat(3000)).unwrap();
     host.until(|| (client.stats().storm_reports == 6000).then_some(()));
+    assert_eq!(client.stats().storm_back_pressure, Some(vec![0; 5000]));
 
     client.send(7, b"hello storm").unwrap();
     let mut written = [0; 19];
@@ -56,6 +57,7 @@ fn a_client_writes_storms_bytes_and_consumes_its_reports() {
     drop(socket);
     assert_eq!(host.ending(&mut client), Reason::Disconnected);
     assert_eq!(client.stats().fate_unknown, 1);
+    assert_eq!(client.stats().storm_back_pressure, None);
 }
 
 #[test]

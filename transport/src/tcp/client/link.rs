@@ -118,7 +118,12 @@ impl Link {
                     self.confirmed = count;
                 }
                 Frame::Native(Control::Farewell(reason)) => return Err(*reason),
-                Frame::Storm(LoadReport(_) | BackPressure(_)) => journal.stats.storm_reports += 1,
+                Frame::Storm(LoadReport(_)) => journal.stats.storm_reports += 1,
+                Frame::Storm(BackPressure(report)) => {
+                    journal.stats.storm_reports += 1;
+                    journal.stats.storm_back_pressure = Some(report.to_vec());
+                    journal.news = true;
+                }
                 Frame::Storm(control) if control.is_sasl() => return Err(Reason::SaslUnsupported),
                 Frame::Message { .. } => return Err(DecodeError::WrongProtocol.into()),
                 Frame::Native(_) | Frame::Storm(_) => {}
@@ -177,6 +182,7 @@ impl Link {
         if self.protocol == Protocol::Native || reason != Reason::Closed {
             journal.stats.fate_unknown += self.written - self.confirmed;
         }
+        journal.stats.storm_back_pressure = None;
         journal.down(peer, reason);
         now.saturating_duration_since(self.began)
     }

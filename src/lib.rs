@@ -30,6 +30,7 @@
 //! | Feature | Adds | Needs |
 //! |---|---|---|
 //! | `cluster` | `cluster::run`: a worker's entry point, with settings from TOML | |
+//! | `gzip` | Gzipped input for [`FileSpout`] and Trident's `Files` | |
 //! | `http` | `monitor::Monitor` and `drpc::HttpServer` | |
 //! | `kafka` | The `kafka` module | A C and C++ compiler, CMake, OpenSSL, zlib |
 //! | `recording` | The `recording` module | A C compiler |
@@ -44,50 +45,30 @@
 // Lets the tuple attribute's output name this crate from inside it.
 extern crate self as microburst;
 
-mod ack;
-#[cfg(feature = "cluster")]
-pub mod cluster;
-mod component;
-mod config;
-mod debug;
-pub mod drpc;
-mod failure;
-mod file;
-mod flow;
-mod host;
-#[cfg(feature = "http")]
-mod http;
-mod json;
+mod engine;
+mod io;
 #[cfg(feature = "kafka")]
 pub mod kafka;
-pub mod kryo;
-pub mod metrics;
-#[cfg(feature = "http")]
-pub mod monitor;
-pub mod multilang;
-mod net;
-#[cfg(feature = "recording")]
-pub mod recording;
-mod report;
-mod runtime;
-pub mod store;
-pub mod testkit;
-mod topology;
-pub mod traffic;
+mod ops;
+mod storm;
 pub mod trident;
-pub mod tuple;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-pub use component::{
-    Anchors, BasicBolt, Bolt, Component, DetachedReceipt, Drain, EmitError, Emitter, FailReason,
-    FnBolt, IntoComponent, Next, Receipt, Root, Source, Spout, SpoutEmitter, TaskContext, TaskId,
+pub use engine::base::{Failure, TaskId};
+pub use engine::component::{
+    BasicBolt, Bolt, Component, DetachedReceipt, Drain, EmitError, Emitter, FailReason, FnBolt,
+    IntoComponent, Next, Receipt, Root, Source, Spout, SpoutEmitter, TaskContext,
 };
-pub use config::{Config, Idle};
-pub use failure::Failure;
-pub use file::{ArchivedLine, FileError, FileSpout, Line, LineId, LineRef};
-pub use host::{Feed, FeedError, Output, OutputError};
-pub use metrics::{Counts, Metrics, TaskMetrics};
+pub use engine::host::{Feed, FeedError, Output, OutputError, testkit};
+pub use engine::metrics::{Counts, Metrics, TaskMetrics};
+pub use engine::plan::{
+    Cluster, Config, DEFAULT_STREAM, Idle, Problem, Report, RunError, StartError, Stream, StreamId,
+};
+pub use engine::runtime::{Accepts, Control, Running, Stepper};
+pub use engine::topology::{BuildError, Declarer, Topology, TopologyBuilder};
+pub use engine::tuple::{AsTuple, Fields, Input, Retained, Tuple, Value, Values, WholeTuple};
+pub use engine::{Anchors, metrics, traffic, tuple};
+pub use io::files::{ArchivedLine, FileError, FileSpout, Line, LineId, LineRef};
+pub use io::store;
 /// The attribute adds rkyv's derives and a schema. For a struct `Word` it also adds:
 ///
 /// - `ArchivedWord`, which a bolt reads in place. `#[microburst::tuple(derive(Debug))]` derives traits
@@ -117,14 +98,14 @@ pub use metrics::{Counts, Metrics, TaskMetrics};
 /// ```
 pub use microburst_macros::tuple;
 pub use microburst_transport as transport;
-pub use net::Cluster;
-pub use report::{Problem, Report, RunError, StartError};
+#[cfg(feature = "cluster")]
+pub use ops::cluster;
+#[cfg(feature = "http")]
+pub use ops::monitor;
+#[cfg(feature = "recording")]
+pub use ops::recording;
 pub use rkyv;
-pub use runtime::{Accepts, Control, Running, Stepper};
-pub use topology::{
-    BuildError, DEFAULT_STREAM, Declarer, Stream, StreamId, Topology, TopologyBuilder,
-};
-pub use tuple::{AsTuple, Fields, Input, Retained, Tuple, Value, Values, WholeTuple};
+pub use storm::{drpc, kryo, multilang};
 
 /// What most topologies need.
 pub mod prelude {
@@ -132,11 +113,6 @@ pub mod prelude {
         BasicBolt, Bolt, Component, Config, DetachedReceipt, Emitter, FailReason, Failure, Input,
         Next, Receipt, Spout, SpoutEmitter, StreamId, TaskContext, TopologyBuilder, WholeTuple,
     };
-}
-
-/// Our locks guard plain data that is whole between statements, so a panic elsewhere spoils nothing.
-fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(doctest)]

@@ -10,8 +10,8 @@ use rdkafka::error::{KafkaError as ClientError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Statistics};
 
 use super::{KafkaConfig, KafkaError};
-use crate::TaskContext;
-use crate::lock;
+use crate::engine::base::lock;
+use crate::engine::component::TaskContext;
 
 pub(super) type Client = BaseConsumer<Listener>;
 

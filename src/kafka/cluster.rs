@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::client::{Client, Listener, config_error, consumer_settings};
 use super::start::Log;
 use super::{Hosts, KafkaConfig, KafkaError, StartOffset};
-use crate::lock;
+use crate::engine::base::lock;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Broker {

@@ -1,12 +1,14 @@
 use super::Record;
 use super::ledger::GivenUp;
-use crate::{EmitError, Emitter, StreamId};
+use crate::engine::component::{EmitError, Emitter};
+use crate::engine::plan::StreamId;
+use crate::engine::tuple::Tuple;
 
 /// The stream on which a [`KafkaSpout`](super::KafkaSpout) emits the records that it gives up on.
 pub const DEAD_LETTERS: StreamId<'static, DeadLetter> = StreamId::new("dead-letters");
 
 /// A record that could not be decoded, or that failed more often than the retry limit allows.
-#[crate::tuple(derive(Debug))]
+#[microburst_macros::tuple(derive(Debug))]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeadLetter {
     /// The record's topic.
@@ -35,7 +37,7 @@ const MAX_REASON_BYTES: usize = 500;
 pub(super) fn emit(
     record: Record<'_>,
     given_up: &GivenUp,
-    out: &mut Emitter<impl crate::Tuple>,
+    out: &mut Emitter<impl Tuple>,
 ) -> Result<(), EmitError> {
     let Record { topic, partition, offset, timestamp_millis, key, value } = record;
     let GivenUp { reason, attempts } = given_up;

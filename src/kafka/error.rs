@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use crate::store::StoreError;
+use crate::io::store::StoreError;
 
 /// Why reading from or writing to Kafka failed.
 #[derive(Debug, thiserror::Error)]

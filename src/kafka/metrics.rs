@@ -3,8 +3,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::warnings::Warnings;
-use crate::metrics::Gauge;
-use crate::{TaskContext, lock};
+use crate::engine::base::lock;
+use crate::engine::component::TaskContext;
+use crate::engine::metrics::Gauge;
 
 /// A live view of a spout's partitions. Clones share it, so the tasks of one spout can share one.
 #[derive(Clone, Debug, Default)]

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use super::{KafkaConfig, KafkaError, ZkHosts};
-use crate::store::StoreError;
-use crate::store::zookeeper::{Session, if_present};
+use crate::io::store::StoreError;
+use crate::io::store::zookeeper::{Session, if_present};
 
 pub(super) struct Registry {
     session: Session,

@@ -2,9 +2,9 @@ use super::client::closing_deadline;
 use super::ledger::{Attempt, Ledger};
 use super::reader::{Event, Reader};
 use super::{KafkaError, KafkaMetrics, Scheme, SpoutConfig, ValuesScheme, dead_letter};
-use crate::debug::impl_debug;
-use crate::{
-    Component, EmitError, Emitter, FailReason, Failure, Next, Spout, SpoutEmitter, TaskContext,
+use crate::engine::base::{Failure, impl_debug};
+use crate::engine::component::{
+    Component, EmitError, Emitter, FailReason, Next, Spout, SpoutEmitter, TaskContext,
 };
 
 /// Reads a Kafka topic at least once, and keeps its place across crashes.

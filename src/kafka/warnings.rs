@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::lock;
+use crate::engine::base::lock;
 
 /// A warning that keeps coming is logged this often.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);

@@ -3,7 +3,9 @@
 use std::ops::AddAssign;
 
 use super::Storable;
-use crate::{Emitter, Failure, Input, Tuple};
+use crate::engine::base::Failure;
+use crate::engine::component::Emitter;
+use crate::engine::tuple::{Input, Tuple};
 
 /// Folds values in any order and grouping, so each task folds its own before they cross to another.
 ///

@@ -6,10 +6,12 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 
-use crate::{EmitError, Emitter, StreamId, Tuple};
+use crate::engine::component::{EmitError, Emitter};
+use crate::engine::plan::StreamId;
+use crate::engine::tuple::Tuple;
 
 /// One attempt at one transaction. Later attempts compare greater, and none repeats.
-#[crate::tuple]
+#[microburst_macros::tuple]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Batch {
     /// The transaction, from 1. Transactions commit in this order.
@@ -37,7 +39,7 @@ pub(super) const COMMITS: StreamId<Commit> = StreamId::new("commit");
 pub(super) const SUCCESSES: StreamId<Success> = StreamId::new("success");
 
 /// From the master to a spout's emitters.
-#[crate::tuple]
+#[microburst_macros::tuple]
 pub(super) struct Start {
     pub(super) batch: Batch,
     pub(super) oldest_txid: u64,
@@ -45,14 +47,14 @@ pub(super) struct Start {
 }
 
 /// From the master: the batch is processed, and all before it have committed.
-#[crate::tuple]
+#[microburst_macros::tuple]
 pub(super) struct Commit(pub(super) Batch);
 
 /// From the master: the batch has committed, and will never be replayed.
-#[crate::tuple]
+#[microburst_macros::tuple]
 pub(super) struct Success(pub(super) Batch);
 
-#[crate::tuple]
+#[microburst_macros::tuple]
 pub(super) struct Marker {
     pub(super) batch: Batch,
     pub(super) step: Step,
@@ -62,7 +64,7 @@ pub(super) struct Marker {
     pub(super) sequence: u64,
 }
 
-#[crate::tuple]
+#[microburst_macros::tuple]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     /// The sender's first tuples of the batch follow.

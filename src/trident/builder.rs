@@ -13,9 +13,11 @@ use super::spout::{EmitterBolt, Gathered, Intake};
 use super::{
     Guarantee, SpoutContext, TridentError, TridentSpout, TridentStream, TridentTopology, topology,
 };
-use crate::drpc::Drpc;
-use crate::store::Store;
-use crate::{Component, IntoComponent, Spout, Stream, TaskContext, TopologyBuilder};
+use crate::engine::component::{Component, IntoComponent, Spout, TaskContext};
+use crate::engine::plan::Stream;
+use crate::engine::topology::TopologyBuilder;
+use crate::io::store::Store;
+use crate::storm::drpc::Drpc;
 
 /// Declares spouts, whose [streams](TridentStream) declare the rest.
 ///

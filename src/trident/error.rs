@@ -1,8 +1,8 @@
 //! Why a Trident topology cannot be built.
 
 use super::{Guarantee, Kind};
-use crate::BuildError;
-use crate::store::StoreError;
+use crate::engine::topology::BuildError;
+use crate::io::store::StoreError;
 
 /// A Trident topology is wrong, or its store cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -8,8 +8,11 @@ use super::batch::{COMMITS, MARKERS};
 use super::master::{Coordinate, Settings};
 use super::stage::{Operation, Position, Stage};
 use super::{Guarantee, Kind, SpoutContext, TridentError};
-use crate::store::Store;
-use crate::{DEFAULT_STREAM, Failure, Input, Stream, TaskId, TopologyBuilder, Tuple};
+use crate::engine::base::{Failure, TaskId};
+use crate::engine::plan::{DEFAULT_STREAM, Stream};
+use crate::engine::topology::TopologyBuilder;
+use crate::engine::tuple::{Input, Tuple};
+use crate::io::store::Store;
 
 pub(super) struct Graph {
     pub(super) name: String,

@@ -45,7 +45,7 @@ mod topology;
 
 use std::hash::Hash;
 
-use crate::Tuple;
+use crate::engine::tuple::Tuple;
 pub use aggregate::{Aggregator, Combiner, Count, Reducer, Sum};
 pub use batch::Batch;
 pub use builder::TridentBuilder;

@@ -5,9 +5,9 @@ use std::fmt::Write;
 use std::mem;
 
 use super::{Storable, TridentError};
-use crate::store::{Store, StoreError, Transaction};
-use crate::tuple::{InvalidTuple, Schema};
-use crate::{AsTuple, Failure, Retained, Tuple};
+use crate::engine::base::Failure;
+use crate::engine::tuple::{AsTuple, InvalidTuple, Retained, Schema, Tuple};
+use crate::io::store::{Store, StoreError, Transaction};
 
 const VERSION: u8 = 1;
 const OWNER_KEY: &str = "trident/topology";

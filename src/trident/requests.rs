@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Batch;
 use super::batch::{Announcer, Step};
-use crate::drpc::{CallId, DrpcSpout};
-use crate::{Component, FailReason, Failure, Next, Spout, SpoutEmitter, TaskContext};
+use crate::engine::base::Failure;
+use crate::engine::component::{Component, FailReason, Next, Spout, SpoutEmitter, TaskContext};
+use crate::storm::drpc::{CallId, DrpcSpout};
 
 /// Emits each call's argument as a batch whose transaction id is the call's, which rises.
 pub(super) struct RequestBatches {

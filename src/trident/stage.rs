@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 
 use super::Batch;
 use super::batch::{Announcer, Commit, Marker, Step};
-use crate::{
-    BasicBolt, Bolt, Component, DetachedReceipt, Emitter, Failure, Input, Receipt, TaskContext,
-    TaskId, Tuple,
+use crate::engine::base::{Failure, TaskId};
+use crate::engine::component::{
+    BasicBolt, Bolt, Component, DetachedReceipt, Emitter, Receipt, TaskContext,
 };
+use crate::engine::tuple::{Input, Tuple};
 
 /// What one task does with each batch. An error fails the batch, unless it is fatal.
 pub(super) trait Operation: 'static {

@@ -8,11 +8,12 @@ use super::batch::{COMMITS, SUCCESSES, Start};
 use super::graph::{DeclaredState, Graph, SpoutNode, Wiring};
 use super::master::{Master, Settings};
 use super::{Guarantee, SpoutContext, TridentError, progress};
-use crate::store::{MemoryStore, Store};
-use crate::{
-    Config, Failure, Report, RunError, Running, StartError, StreamId, TaskContext, Topology,
-    TopologyBuilder,
-};
+use crate::engine::base::Failure;
+use crate::engine::component::TaskContext;
+use crate::engine::plan::{Config, Report, RunError, StartError, StreamId};
+use crate::engine::runtime::Running;
+use crate::engine::topology::{Topology, TopologyBuilder};
+use crate::io::store::{MemoryStore, Store};
 
 /// A checked Trident topology, ready to run.
 #[derive(Debug)]

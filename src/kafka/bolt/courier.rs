@@ -9,7 +9,7 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
 use super::Outgoing;
-use crate::DetachedReceipt;
+use crate::engine::component::DetachedReceipt;
 use crate::kafka::client::{complaint, log};
 use crate::kafka::warnings::Warnings;
 use crate::kafka::{BoltConfig, KafkaError};

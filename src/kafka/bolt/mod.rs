@@ -9,8 +9,9 @@ use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use super::client::{close_in_background, closing_deadline, config_error};
 use super::config::validate_topic;
 use super::{BoltConfig, KafkaError};
-use crate::debug::impl_debug;
-use crate::{Bolt, Component, Emitter, Failure, Input, Receipt, TaskContext, Tuple};
+use crate::engine::base::{Failure, impl_debug};
+use crate::engine::component::{Bolt, Component, Emitter, Receipt, TaskContext};
+use crate::engine::tuple::{Input, Tuple};
 use courier::Courier;
 pub use outgoing::Outgoing;
 

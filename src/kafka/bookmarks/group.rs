@@ -6,10 +6,10 @@ use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 use super::{Bookmarks, Identity, Offsets};
+use crate::engine::base::lock;
 use crate::kafka::KafkaError;
 use crate::kafka::cluster::{Cluster, number, partition_list};
 use crate::kafka::start::Stored;
-use crate::lock;
 
 const VERSION: u32 = 1;
 

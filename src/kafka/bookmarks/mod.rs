@@ -9,8 +9,8 @@ use std::sync::Arc;
 use super::cluster::Cluster;
 use super::start::Stored;
 use super::{KafkaError, Progress};
-use crate::TaskContext;
-use crate::store::{FileStore, MemoryStore, Store};
+use crate::engine::component::TaskContext;
+use crate::io::store::{FileStore, MemoryStore, Store};
 
 /// For each partition, the next offset to read.
 pub(super) type Offsets = BTreeMap<i32, i64>;

@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 
 use super::{Bookmarks, Identity, Offsets};
+use crate::engine::base::lock;
+use crate::io::store::{Lease, Store, StoreError, Transaction};
 use crate::kafka::KafkaError;
 use crate::kafka::cluster::{Broker, Cluster};
 use crate::kafka::start::Stored;
-use crate::lock;
-use crate::store::{Lease, Store, StoreError, Transaction};
 
 const VERSION: u32 = 1;
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::client::consumer_settings;
 use super::{KafkaError, RetryPolicy, SkipTo, StartOffset, ValuesScheme};
-use crate::store::check_key;
+use crate::io::store::check_key;
 pub use bolt::BoltConfig;
 pub use hosts::{Hosts, StaticHosts, ZkHosts};
 pub use progress::{Progress, ZkProgress};

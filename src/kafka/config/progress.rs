@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{millis, require};
+use crate::io::store::Store;
 use crate::kafka::KafkaError;
-use crate::store::Store;
 
 /// Where a spout keeps its progress.
 #[derive(Clone, Debug, Deserialize)]
@@ -68,7 +68,7 @@ impl ZkProgress {
             false => format!("{server}:{}", self.port),
         };
         let servers = self.servers.iter().map(address).collect::<Vec<_>>().join(",");
-        let open = crate::store::ZooKeeperStore::with_session_timeout;
+        let open = crate::io::store::ZooKeeperStore::with_session_timeout;
         Ok(Arc::new(open(&servers, &self.root, self.session_timeout)?))
     }
 

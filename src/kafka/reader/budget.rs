@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use crate::lock;
+use crate::engine::base::lock;
 
 /// Limits the memory of batches between the fetcher sending them and the task dropping them.
 /// Closing it tells the fetcher and the scout to stop.

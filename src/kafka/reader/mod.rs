@@ -23,8 +23,8 @@ use super::bookmarks::{self, Identity, Offsets};
 use super::cluster::Cluster;
 use super::start::{Reason, Start};
 use super::{KafkaError, KafkaMetrics, Progress, SpoutConfig};
-use crate::TaskContext;
-use crate::lock;
+use crate::engine::base::lock;
+use crate::engine::component::TaskContext;
 use budget::Budget;
 use saver::Desk;
 

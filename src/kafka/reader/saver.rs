@@ -3,9 +3,9 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::{RETRY_PAUSE, Shared};
+use crate::engine::base::lock;
 use crate::kafka::KafkaError;
 use crate::kafka::bookmarks::{Bookmarks, Offsets};
-use crate::lock;
 
 /// Where the task leaves offsets for the saver. A newer offset replaces one that is still waiting.
 #[derive(Default)]

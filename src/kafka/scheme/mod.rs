@@ -8,7 +8,9 @@ use rkyv::util::AlignedVec;
 use serde::de::DeserializeOwned;
 
 use super::Record;
-use crate::{Emitter, Failure, Input, Tuple};
+use crate::engine::base::Failure;
+use crate::engine::component::Emitter;
+use crate::engine::tuple::{Input, Tuple};
 pub use values::ValuesScheme;
 
 /// Turns a record into any number of tuples. The record is acked when all of them are.
@@ -70,7 +72,7 @@ impl Scheme for StringScheme {
 }
 
 /// What [`KeyValueScheme`] emits.
-#[crate::tuple(derive(Debug))]
+#[microburst_macros::tuple(derive(Debug))]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyValue {
     /// The record's key, if it has one.
@@ -95,7 +97,7 @@ impl Scheme for KeyValueScheme {
 }
 
 /// What [`MetadataScheme`] emits: a [`Record`] as a tuple.
-#[crate::tuple(derive(Debug))]
+#[microburst_macros::tuple(derive(Debug))]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
     /// The record's topic.

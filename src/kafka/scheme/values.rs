@@ -1,8 +1,12 @@
 use serde::Deserialize;
 
 use super::Scheme;
+use crate::engine::base::Failure;
+use crate::engine::component::Emitter;
+use crate::engine::tuple::{Fields, Value, Values};
+use crate::io::json;
 use crate::kafka::Record;
-use crate::{Emitter, Failure, Fields, Value, Values, json, values};
+use crate::values;
 
 /// Storm's schemes, which emit dynamic [`Values`] and can be chosen in TOML. All skip tombstones.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]

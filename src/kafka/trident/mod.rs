@@ -11,8 +11,9 @@ use super::config::require;
 use super::metrics::lag_gauge;
 use super::start::{Log, Reason, resume_offset};
 use super::{KafkaConfig, KafkaError, Record, Scheme};
+use crate::engine::base::Failure;
+use crate::engine::component::{EmitError, Emitter};
 use crate::trident::{Batch, PartitionedSpout, Readiness, ReplayableSpout};
-use crate::{EmitError, Emitter, Failure};
 use reader::Reader;
 
 /// A batch ends with the record that takes it past this, in each partition.
@@ -41,7 +42,7 @@ struct Options {
 }
 
 /// The offsets that a batch holds of one partition.
-#[crate::tuple]
+#[microburst_macros::tuple]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OffsetRange {
     start: i64,

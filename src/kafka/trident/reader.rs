@@ -7,7 +7,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError as ClientError, RDKafkaErrorCode};
 
 use super::failure;
-use crate::Failure;
+use crate::engine::base::Failure;
 use crate::kafka::client::{
     Client, Listener, close_in_background, config_error, consumer_settings,
 };

@@ -1,9 +1,10 @@
 //! One spout's coordinator, with the metadata that it has stored.
 
-use crate::store::Lease;
+use crate::engine::base::Failure;
+use crate::engine::component::Drain;
+use crate::io::store::Lease;
 use crate::trident::progress::{self, Codec, RotatingState, Writes};
 use crate::trident::{BatchCoordinator, Readiness, SpoutContext, TridentSpout};
-use crate::{Drain, Failure};
 
 /// A [`TridentSpoutCoordinator`] of any type.
 pub(in crate::trident) trait Coordinate {

@@ -13,10 +13,12 @@ use std::time::{Duration, Instant};
 use super::batch::{COMMITS, Commit, SUCCESSES, Start, Success};
 use super::progress::Writes;
 use super::{Batch, Readiness};
-use crate::store::{Store, StoreError};
-use crate::{
-    Component, Drain, FailReason, Failure, Next, Spout, SpoutEmitter, StreamId, TaskContext,
+use crate::engine::base::Failure;
+use crate::engine::component::{
+    Component, Drain, FailReason, Next, Spout, SpoutEmitter, TaskContext,
 };
+use crate::engine::plan::StreamId;
+use crate::io::store::{Store, StoreError};
 pub(super) use coordinator::{Coordinate, TridentSpoutCoordinator};
 use machine::{MasterBatchCoordinator, Opening};
 

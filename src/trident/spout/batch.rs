@@ -1,8 +1,10 @@
 //! Spouts that need nothing but a transaction id to emit a batch.
 
 use super::{BatchCoordinator, BatchEmitter, Readiness, SpoutContext, TridentSpout};
+use crate::engine::base::Failure;
+use crate::engine::component::Emitter;
+use crate::engine::tuple::Tuple;
 use crate::trident::{Batch, Kind};
-use crate::{Emitter, Failure, Tuple};
 
 /// A source without metadata. The coordinator and each task have a clone. [`Batches`] runs it.
 #[expect(unused_variables, reason = "the names document the defaults")]

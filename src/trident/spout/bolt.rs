@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{BatchEmitter, TridentSpout};
+use crate::engine::base::Failure;
+use crate::engine::component::{BasicBolt, Component, Emitter, TaskContext};
+use crate::engine::tuple::Input;
 use crate::trident::Batch;
 use crate::trident::batch::{Announcer, Commit, Start, Step, Success};
 use crate::trident::progress::Codec;
-use crate::{BasicBolt, Component, Emitter, Failure, Input, TaskContext};
 
 pub(in crate::trident) struct EmitterBolt<S: TridentSpout> {
     emitter: S::Emitter,

@@ -6,9 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{PartitionedSpout, Readiness, ReplayableSpout};
+use crate::engine::base::Failure;
+use crate::engine::component::{EmitError, Emitter};
+use crate::engine::tuple::KeyHasher;
+use crate::io::files::{FileError, Line, LineRef};
 use crate::trident::Batch;
-use crate::tuple::KeyHasher;
-use crate::{EmitError, Emitter, Failure, FileError, Line, LineRef};
 
 /// A batch ends with the line that takes it past this.
 const BATCH_BYTES: usize = 8 << 20;
@@ -29,7 +31,7 @@ pub struct Files {
 }
 
 /// The part of a file that a batch holds.
-#[crate::tuple]
+#[microburst_macros::tuple]
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FileRange {
     start: u64,

@@ -12,8 +12,10 @@ use std::time::Duration;
 
 use super::progress::escape;
 use super::{Batch, Kind, Storable};
-use crate::store::Store;
-use crate::{Drain, Emitter, Failure, TaskContext, Tuple};
+use crate::engine::base::Failure;
+use crate::engine::component::{Drain, Emitter, TaskContext};
+use crate::engine::tuple::Tuple;
+use crate::io::store::Store;
 pub use batch::{BatchSpout, Batches};
 pub(super) use bolt::EmitterBolt;
 pub use file::{ArchivedFileRange, FileRange, FileRangeRef, Files};

@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
 use super::{BatchCoordinator, BatchEmitter, Readiness, SpoutContext, TridentSpout};
-use crate::trident::{Batch, Kind};
-use crate::{
-    Bolt, Component, DetachedReceipt, Drain, Emitter, Failure, Input, Receipt, Retained,
-    TaskContext, Tuple, lock,
+use crate::engine::base::{Failure, lock};
+use crate::engine::component::{
+    Bolt, Component, DetachedReceipt, Drain, Emitter, Receipt, TaskContext,
 };
+use crate::engine::tuple::{Input, Retained, Tuple};
+use crate::trident::{Batch, Kind};
 
 struct Queue<T> {
     /// At most one batch. When it is full, the intake pushes back.

@@ -2,8 +2,10 @@
 
 use super::partitioned_executor::{OpaqueExecutor, PartitionCoordinator, TransactionalExecutor};
 use super::{Readiness, SpoutContext, TridentSpout};
+use crate::engine::base::Failure;
+use crate::engine::component::Emitter;
+use crate::engine::tuple::Tuple;
 use crate::trident::{Batch, Kind, Storable};
-use crate::{Emitter, Failure, Tuple};
 
 /// A source of named partitions. Trident deals them to tasks, and stores their positions by name, so
 /// the number of tasks may change between runs.

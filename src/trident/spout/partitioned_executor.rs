@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::{
     BatchCoordinator, BatchEmitter, PartitionedSpout, Readiness, ReplayableSpout, SpoutContext,
 };
-use crate::debug::impl_debug;
-use crate::store::Lease;
+use crate::engine::base::{Failure, impl_debug};
+use crate::engine::component::Emitter;
+use crate::io::store::Lease;
 use crate::trident::progress::{RotatingState, Writes, escape, failure};
 use crate::trident::{Batch, Kind, Storable};
-use crate::{Emitter, Failure};
 
 /// A source with no partitions is asked this often whether it has some now.
 const EMPTY_SOURCE_POLL: Duration = Duration::from_millis(250);

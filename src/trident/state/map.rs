@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::marker::PhantomData;
 
 use super::{State, Stored};
-use crate::Failure;
+use crate::engine::base::Failure;
 use crate::trident::{Batch, GroupKey, Kind, Storable};
 
 /// Where a [`MapState`] keeps its entries.

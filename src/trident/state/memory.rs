@@ -8,9 +8,9 @@ use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 
 use super::{BackingMap, Stored};
+use crate::engine::base::{Failure, lock};
 use crate::trident::stream::partition_of;
 use crate::trident::{Batch, GroupKey, Storable};
-use crate::{Failure, lock};
 
 const SHARDS: usize = 64;
 

@@ -6,7 +6,7 @@ mod store;
 mod stored;
 
 use super::{Batch, Kind};
-use crate::Failure;
+use crate::engine::base::Failure;
 pub use map::{BackingMap, MapState};
 pub use memory::MemoryMap;
 pub use store::StoreMap;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::stored::ahead;
 use super::{BackingMap, Stored};
-use crate::store::{Store, StoreError, Transaction};
+use crate::engine::base::Failure;
+use crate::engine::tuple::Retained;
+use crate::io::store::{Store, StoreError, Transaction};
 use crate::trident::progress::{self, Codec, escape, failure, unreadable};
 use crate::trident::{Batch, GroupKey, Storable};
-use crate::{Failure, Retained};
 
 /// A commit that the store finds too large is halved, but a first try is kept to this many entries.
 const ENTRIES_PER_WRITE: usize = 1 << 16;

@@ -2,13 +2,13 @@
 
 use std::cmp::Ordering;
 
-use crate::Failure;
-use crate::store::StoreError;
+use crate::engine::base::Failure;
+use crate::io::store::StoreError;
 use crate::trident::progress::Codec;
 use crate::trident::{Batch, Kind, Storable};
 
 /// What a [`BackingMap`](super::BackingMap) holds for a key.
-#[crate::tuple]
+#[microburst_macros::tuple]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stored<V> {
     written_by: Batch,

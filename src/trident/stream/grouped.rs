@@ -6,12 +6,14 @@ use std::marker::PhantomData;
 use super::operations::{Types, clone_without_types};
 use super::tally::Tally;
 use super::{KeySelector, Table, TridentStream, partition_of};
+use crate::engine::base::Failure;
+use crate::engine::component::Emitter;
+use crate::engine::extension::deserialize;
+use crate::engine::tuple::{Input, Key, Tuple};
 use crate::trident::aggregate::Reducing;
 use crate::trident::graph::Needs;
 use crate::trident::stage::Operation;
 use crate::trident::{Aggregator, Batch, Combiner, GroupKey, Reducer, Storable};
-use crate::tuple::{Key, deserialize};
-use crate::{Emitter, Failure, Input, Tuple};
 
 /// A stream whose tuples have keys. Operations on it bring each key's tuples together.
 #[derive(Debug)]

@@ -4,10 +4,9 @@ use std::borrow::{Borrow, Cow};
 use std::hash::Hash;
 use std::marker::PhantomData;
 
-use crate::debug::impl_debug;
+use crate::engine::base::impl_debug;
+use crate::engine::tuple::{Input, Key, KeyHasher, Tuple};
 use crate::trident::GroupKey;
-use crate::tuple::{Key, KeyHasher};
-use crate::{Input, Tuple};
 
 /// Finds a tuple's key. [`group_by`](super::TridentStream::group_by) and
 /// [`group_by_ref`](super::TridentStream::group_by_ref) make one from a closure.

@@ -2,9 +2,11 @@
 
 use std::marker::PhantomData;
 
+use crate::engine::base::Failure;
+use crate::engine::component::Emitter;
+use crate::engine::tuple::{Input, Tuple};
 use crate::trident::stage::Operation;
 use crate::trident::{Aggregator, Batch, Combiner};
-use crate::{Emitter, Failure, Input, Tuple};
 
 /// Names types that an operation does not hold, and asks nothing of them.
 pub(super) type Types<T> = PhantomData<fn(T) -> T>;

@@ -9,7 +9,7 @@ use std::hint::black_box;
 
 use foldhash::fast::RandomState;
 
-use crate::tuple::Packed;
+use crate::engine::extension::Packed;
 
 /// Enough keys for their cache misses to overlap.
 const QUEUED: usize = 64;

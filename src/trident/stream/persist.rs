@@ -6,10 +6,12 @@ use std::mem;
 use super::grouped::{Totals, combining};
 use super::operations::{Types, clone_without_types};
 use super::{GroupedStream, KeySelector, Table, TridentStream};
+use crate::engine::base::Failure;
+use crate::engine::component::Emitter;
+use crate::engine::tuple::{Input, Retained, Tuple};
 use crate::trident::graph::{DeclaredState, Needs};
 use crate::trident::stage::Operation;
 use crate::trident::{BackingMap, Batch, Combiner, GroupKey, MapState, Reducer, State, Storable};
-use crate::{Emitter, Failure, Input, Retained, Tuple};
 
 /// A stream that has ended in a state.
 #[derive(Debug)]

@@ -4,11 +4,13 @@ use std::marker::PhantomData;
 
 use super::operations::{Types, clone_without_types};
 use super::{GroupedStream, KeySelector, TridentStream};
-use crate::drpc::{CallId, Drpc};
+use crate::engine::base::Failure;
+use crate::engine::component::Emitter;
+use crate::engine::tuple::{Input, Retained, Tuple};
+use crate::storm::drpc::{CallId, Drpc};
 use crate::trident::graph::Needs;
 use crate::trident::stage::Operation;
 use crate::trident::{BackingMap, Batch, MapState, State, Storable};
-use crate::{Emitter, Failure, Input, Retained, Tuple};
 
 impl<'t, T: Tuple> TridentStream<'t, T> {
     /// Hands `query` a clone of `state` and each task's tuples of each batch, to look them up together.

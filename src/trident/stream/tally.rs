@@ -5,8 +5,9 @@ use std::hash::Hash;
 
 use super::Table;
 use super::packed::PackedTable;
+use crate::engine::extension::Packed;
+use crate::engine::tuple::Key;
 use crate::trident::GroupKey;
-use crate::tuple::{Key, Packed};
 
 /// Keys that [pack](Key::packed), as words and numbers do, need no allocation and no pointer to follow.
 pub(super) struct Tally<K, V> {

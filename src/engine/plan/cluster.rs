@@ -1,0 +1,188 @@
+//! The settings of a worker among several.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use microburst_transport::{self as transport, Driver, IContext, TcpContext};
+
+use super::{Config, StartError};
+
+type MakeContext =
+    dyn Fn(transport::Config) -> Result<Box<dyn IContext>, transport::Error> + Send + Sync;
+
+/// Makes a run one worker of several, each of which builds the same topology.
+///
+/// ```
+/// use microburst::{Cluster, Config};
+///
+/// let config = Config::default().cluster(Cluster::new(0, ["127.0.0.1:6700", "127.0.0.1:6701"]));
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Cluster {
+    pub(crate) worker: usize,
+    pub(crate) addresses: Vec<String>,
+    pub(crate) interface: Option<IpAddr>,
+    pub(crate) admit_guests: bool,
+    pub(crate) peer_timeout: Duration,
+    pub(crate) credit_bytes: u64,
+    pub(crate) allow_restarts: bool,
+    pub(crate) drain_together: bool,
+    pub(crate) local_stores: LocalStores,
+    pub(crate) transport: transport::Config,
+    make_context: Arc<MakeContext>,
+}
+
+/// What becomes of a component whose store only one host can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LocalStores {
+    /// It runs: the worker stays on its host, or its volume moves with it.
+    Allow,
+    /// It runs, and logs a warning.
+    Warn,
+    /// It fails with [`StoreError::Local`](crate::store::StoreError::Local).
+    Refuse,
+}
+
+impl Cluster {
+    /// Worker number `worker` of those at `addresses`, each `HOST:PORT` or a bare port on 127.0.0.1.
+    /// It listens on its own address. Workers may start in any order.
+    pub fn new(worker: usize, addresses: impl IntoIterator<Item: ToString>) -> Self {
+        Self {
+            worker,
+            addresses: addresses.into_iter().map(|address| address.to_string()).collect(),
+            interface: None,
+            admit_guests: false,
+            peer_timeout: Duration::from_secs(30),
+            credit_bytes: 1 << 20,
+            allow_restarts: false,
+            drain_together: false,
+            local_stores: LocalStores::Allow,
+            transport: transport::Config::default(),
+            make_context: Arc::new(|config| Ok(Box::new(TcpContext::new(config)?))),
+        }
+    }
+
+    /// Listens on this interface, at the port of its own address. Default: that address's host.
+    pub fn listen_on(self, interface: impl Into<IpAddr>) -> Self {
+        Self { interface: Some(interface.into()), ..self }
+    }
+
+    /// A peer that cannot be reached for this long, at the start or later, ends the run. Up to 30 days.
+    /// Default: 30 s.
+    pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
+        Self { peer_timeout, ..self }
+    }
+
+    /// How many bytes a worker may have under way to one remote task. Every worker must be told the
+    /// same. Default: 1 MiB.
+    pub fn credit_bytes(self, credit_bytes: u64) -> Self {
+        Self { credit_bytes, ..self }
+    }
+
+    /// Declares that bolts ack only what they no longer need their memory for. A worker's restart then
+    /// leaves the run complete, provided that all its tuples were tracked. Default: it is a problem.
+    pub fn allow_restarts(self) -> Self {
+        Self { allow_restarts: true, ..self }
+    }
+
+    /// Makes every other worker drain when this one does. Default: each is drained by its own host.
+    pub fn drain_together(self) -> Self {
+        Self { drain_together: true, ..self }
+    }
+
+    /// What becomes of a component whose store would stay behind if this worker moved to another host.
+    /// Default: it is allowed.
+    pub fn local_stores(self, local_stores: LocalStores) -> Self {
+        Self { local_stores, ..self }
+    }
+
+    /// Lets guests, such as a replayed recording, send tuples to this worker's bolts. Their tuples
+    /// belong to no tree. The worker then runs until it is drained or stopped.
+    pub fn admit_guests(self) -> Self {
+        Self { admit_guests: true, ..self }
+    }
+
+    /// The transport's own settings, such as TLS. The engine chooses its `driver` and
+    /// `max_message_bytes`, and [`listen_on`](Self::listen_on) and [`admit_guests`](Self::admit_guests)
+    /// stand in for its `interface` and `admit_guests`.
+    pub fn transport(self, transport: transport::Config) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// Uses another transport than TCP.
+    pub fn context<C: IContext + 'static>(
+        self,
+        make: impl Fn(transport::Config) -> Result<C, transport::Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self { make_context: Arc::new(move |config| Ok(Box::new(make(config)?))), ..self }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), StartError> {
+        StartError::first_broken([
+            ("worker", self.worker < self.addresses.len(), "an index into the addresses"),
+            ("addresses", self.addresses.len() <= u16::MAX.into(), "at most 65,535"),
+            ("peer_timeout", self.peer_timeout.as_secs() <= 30 * 24 * 60 * 60, "at most 30 days"),
+            ("credit_bytes", self.credit_bytes > 0, "above 0"),
+        ])?;
+        (0..self.addresses.len()).try_for_each(|worker| {
+            let endpoint = self.endpoint(worker)?;
+            match (0..worker).any(|other| self.endpoint(other).is_ok_and(|it| it == endpoint)) {
+                true => Err(self.bad_address(worker, "two workers have it")),
+                false => Ok(()),
+            }
+        })
+    }
+
+    pub(crate) fn endpoint(&self, worker: usize) -> Result<(&str, u16), StartError> {
+        let address = &self.addresses[worker];
+        let (host, port) = address.rsplit_once(':').unwrap_or(("127.0.0.1", address));
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let port = port.parse().ok().filter(|_| !host.is_empty());
+        port.map(|port| (host, port)).ok_or_else(|| self.bad_address(worker, "expected HOST:PORT"))
+    }
+
+    fn bad_address(&self, worker: usize, cause: impl ToString) -> StartError {
+        StartError::Address { address: self.addresses[worker].clone(), cause: cause.to_string() }
+    }
+
+    /// This worker's position among those on its host, and their number.
+    pub(crate) fn rank_on_host(&self) -> (usize, usize) {
+        let host = |worker: usize| {
+            let host = self.endpoint(worker).map_or("", |(host, _)| host);
+            if host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) { "localhost" } else { host }
+        };
+        let neighbours =
+            |before: usize| (0..before).filter(|&it| host(it) == host(self.worker)).count();
+        (neighbours(self.worker), neighbours(self.addresses.len()))
+    }
+
+    pub(crate) fn open_transport(&self, engine: &Config) -> Result<Box<dyn IContext>, StartError> {
+        /// The largest tuple's envelope, header and anchors fit in this.
+        const FRAMING_BYTES: usize = 2 << 20;
+        let mut config = self.transport.clone();
+        config.driver = Driver::Caller;
+        config.admit_guests = self.admit_guests;
+        config.max_message_bytes = engine.max_tuple_bytes + FRAMING_BYTES;
+        config.interface = self.interface.map_or_else(|| self.own_ip(), Ok)?;
+        Ok((self.make_context)(config)?)
+    }
+
+    fn own_ip(&self) -> Result<IpAddr, StartError> {
+        let (host, port) = self.endpoint(self.worker)?;
+        let found = self.transport.resolver.resolve(host, port);
+        match found.map_err(|cause| self.bad_address(self.worker, cause))?.first() {
+            Some(address) => Ok(address.ip()),
+            None => Err(self.bad_address(self.worker, "it names no host")),
+        }
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Cluster(worker {} of {:?})", self.worker, self.addresses)
+    }
+}

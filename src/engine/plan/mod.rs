@@ -1,0 +1,22 @@
+//! What is settled before a run starts: the graph, the settings, and where each task goes. Also the report
+//! that a run ends with, since a plan that cannot be met is its first error.
+
+mod cluster;
+mod config;
+mod cores;
+mod graph;
+mod grouping;
+mod placement;
+mod report;
+mod stream;
+
+pub use cluster::{Cluster, LocalStores};
+pub(super) use config::Observer;
+pub use config::{Config, Idle};
+pub(super) use cores::Cores;
+pub(super) use graph::{ComponentInfo, Graph, Options, StreamInfo, Subscription};
+pub(super) use grouping::{Chooser, Grouping};
+pub(super) use placement::Placement;
+pub use report::{Problem, Report, RunError, StartError};
+pub(super) use stream::StreamAddress;
+pub use stream::{DEFAULT_STREAM, Stream, StreamId};

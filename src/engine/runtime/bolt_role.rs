@@ -1,0 +1,157 @@
+//! A bolt's turn: execute what has arrived, and find the end of the input.
+
+use std::time::Instant;
+
+use super::ConsumeFn;
+use super::role::{AnyComponent, Hook, Role, Turn};
+use crate::engine::base::Failure;
+use crate::engine::component::TaskContext;
+use crate::engine::flow::{Cursor, Frame, FrameHeader, Inlet, Kind, Taken};
+use crate::engine::metrics::Counts;
+use crate::engine::net;
+use crate::engine::plan::Observer;
+
+pub(crate) struct BoltRole {
+    bolt: Box<dyn AnyComponent>,
+    inputs: Vec<InputHandler>,
+    /// Inlets take turns to go first, so that a busy one cannot starve the others.
+    first_inlet: usize,
+    flush_asked: bool,
+    /// The count of emitted tuples when a flush was last passed on, while the bolt still holds receipts.
+    /// What it emits for them later must be followed by another.
+    flushed_at: Option<u64>,
+    ending: Option<Ending>,
+    /// Where a tapped frame is put together with its envelope.
+    tapped: Vec<u8>,
+}
+
+struct InputHandler {
+    stream: u16,
+    consume: ConsumeFn,
+    observers: Vec<Observer>,
+}
+
+/// The input has ended, and the bolt has been told to flush.
+struct Ending {
+    /// Receipts that are still out at this time are given up.
+    deadline: Option<Instant>,
+}
+
+impl BoltRole {
+    pub(crate) fn new(
+        bolt: Box<dyn AnyComponent>,
+        context: &TaskContext,
+        consumers: &[ConsumeFn],
+    ) -> Self {
+        let inputs = context.component().inputs.iter().zip(consumers).map(|(input, &consume)| {
+            InputHandler {
+                stream: input.stream as u16,
+                consume,
+                observers: context.run.observers(input.stream),
+            }
+        });
+        let inputs = inputs.collect();
+        Self {
+            bolt,
+            inputs,
+            first_inlet: 0,
+            flush_asked: false,
+            flushed_at: None,
+            ending: None,
+            tapped: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    fn read(
+        &mut self,
+        frame: Frame,
+        cursor: &mut Cursor,
+        turn: &mut Turn,
+    ) -> Result<Taken, Failure> {
+        if turn.budget == 0 || turn.collector.halted {
+            return Ok(Taken::Part);
+        }
+        if frame.header.kind() == Some(Kind::Flush) {
+            self.flush_asked = true;
+            return Ok(Taken::Whole);
+        }
+        let is_tuples = frame.header.kind() == Some(Kind::Tuples);
+        let Some(input) =
+            self.inputs.iter().find(|it| is_tuples && it.stream == frame.header.stream())
+        else {
+            turn.collector.reject(frame, 0, "this bolt does not subscribe to its stream");
+            return Ok(Taken::Whole);
+        };
+        if cursor.read == 0 && !input.observers.is_empty() {
+            net::envelop(frame, &mut self.tapped);
+            let task = turn.collector.context.task_id();
+            input.observers.iter().for_each(|observe| observe(task, &self.tapped));
+        }
+        turn.collector.executing = frame.header;
+        let consumed = (input.consume)(&mut *self.bolt, &frame, cursor, turn);
+        turn.collector.executing = FrameHeader::NONE;
+        consumed.map(|()| if cursor.read == frame.count { Taken::Whole } else { Taken::Part })
+    }
+
+    fn read_inlets(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<(), Failure> {
+        self.first_inlet =
+            if self.first_inlet + 1 < inlets.len() { self.first_inlet + 1 } else { 0 };
+        let (last, first) = inlets.split_at_mut(self.first_inlet);
+        for inlet in first.iter_mut().chain(last) {
+            let mut outcome = Ok(());
+            let advanced = inlet.drain(|frame, cursor| {
+                self.read(frame, cursor, turn).unwrap_or_else(|failure| {
+                    outcome = Err(failure);
+                    Taken::Part
+                })
+            });
+            turn.worked |= advanced;
+            outcome?;
+        }
+        Ok(())
+    }
+
+    /// With acks on, the spouts have waited for every receipt. With acks off, the bolt has to.
+    fn wind_down(&mut self, turn: &mut Turn) -> Result<bool, Failure> {
+        let collector = &*turn.collector;
+        let Some(Ending { deadline }) = self.ending else {
+            let timeout = collector.context.message_timeout();
+            self.ending = Some(Ending { deadline: timeout.map(|timeout| collector.now + timeout) });
+            return self.bolt.call(Hook::Flush, turn).map(|()| false);
+        };
+        let is_late = deadline.is_some_and(|deadline| deadline <= collector.now);
+        let waits_for_receipts = collector.holds_untracked() && !is_late;
+        Ok(!collector.is_paused() && !waits_for_receipts)
+    }
+}
+
+impl Role for BoltRole {
+    fn component(&mut self) -> &mut dyn AnyComponent {
+        &mut *self.bolt
+    }
+
+    fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<bool, Failure> {
+        let budget = turn.budget;
+        if inlets.iter_mut().any(Inlet::has_frames) {
+            self.read_inlets(inlets, turn)?;
+        }
+        let asked = std::mem::take(&mut self.flush_asked);
+        let reached_limit =
+            turn.budget < budget && turn.collector.halted && turn.collector.holds_too_many();
+        if asked || reached_limit {
+            self.bolt.call(Hook::Flush, turn)?;
+        }
+        let Counts { emitted, pending, .. } = turn.collector.counts;
+        if asked || self.flushed_at.is_some_and(|earlier| earlier != emitted) {
+            turn.send_flush();
+            self.flushed_at = Some(emitted);
+        }
+        self.flushed_at.take_if(|_| pending == 0);
+        if inlets.iter().all(Inlet::has_ended) { self.wind_down(turn) } else { Ok(false) }
+    }
+
+    fn timer(&self, now: Instant) -> Option<Instant> {
+        self.ending.as_ref()?.deadline.filter(|&at| at > now)
+    }
+}

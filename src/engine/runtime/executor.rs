@@ -1,0 +1,207 @@
+//! One thread's worth of tasks, stepped in turn.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::sync::Parker;
+use microburst_transport::wake::Doorbell;
+
+use super::task::{Status, Task, TaskSeed};
+use crate::engine::flow::{Bell, Outbox};
+use crate::engine::net::Network;
+use crate::engine::plan::Idle;
+use crate::engine::run::{Mode, RunState};
+
+/// After this long, no further turn of a component's tasks joins the output that is not yet published.
+const SHARED_TURNS: Duration = Duration::from_micros(100);
+
+/// An executor before it reaches its thread.
+pub(crate) struct ExecutorSeed {
+    pub(super) name: String,
+    pub(super) core: Option<usize>,
+    pub(super) idle: Idle,
+    pub(super) bell: Arc<Bell>,
+    pub(super) parker: Parker,
+    pub(super) outbox: Outbox,
+    /// Upstream first, so that one step can carry a tuple all the way down.
+    pub(super) tasks: Vec<TaskSeed>,
+    /// With a network, the executor sleeps in its poll rather than on the parker.
+    pub(super) network: Option<Network>,
+}
+
+pub(crate) struct Executor {
+    run: Arc<RunState>,
+    bell: Arc<Bell>,
+    parker: Parker,
+    outbox: Outbox,
+    /// By slot. A task leaves its slot empty when it ends.
+    tasks: Vec<Option<Task>>,
+    live_tasks: usize,
+    /// One bit per slot that gets a turn in the next step, whatever the bell says.
+    awake: Vec<u64>,
+    next_timer: Option<Instant>,
+    mode: Mode,
+    network: Option<Network>,
+    /// The component whose tasks' output is not yet published, and when the first of those turns began.
+    unpublished: Option<(usize, Instant)>,
+    /// When the last step ended, as far as it looked.
+    now: Instant,
+}
+
+impl Executor {
+    /// Makes and opens the components, on the calling thread.
+    pub(crate) fn open(seed: ExecutorSeed, run: Arc<RunState>) -> Self {
+        let ExecutorSeed { bell, parker, mut outbox, tasks, network, .. } = seed;
+        let tasks: Vec<_> =
+            tasks.into_iter().map(|task| Some(Task::open(task, &mut outbox))).collect();
+        let (live_tasks, awake) = (tasks.len(), vec![u64::MAX; tasks.len().div_ceil(64)]);
+        let (mode, now) = (run.mode(), run.clock.now());
+        Self {
+            run,
+            bell,
+            parker,
+            outbox,
+            tasks,
+            live_tasks,
+            awake,
+            next_timer: None,
+            mode,
+            network,
+            unpublished: None,
+            now,
+        }
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        let has_output = !self.outbox.is_drained() && self.mode != Mode::Aborted;
+        self.live_tasks == 0 && !has_output && self.network.is_none()
+    }
+
+    pub(crate) fn door(&self) -> &Doorbell {
+        &self.bell.door
+    }
+
+    /// Gives every task that may have work one turn, and says whether anything happened.
+    pub(crate) fn step(&mut self) -> bool {
+        self.now = self.run.clock.now();
+        let mode = self.run.mode();
+        if mode != self.mode || self.next_timer.is_some_and(|at| at <= self.now) {
+            (self.mode, self.next_timer) = (mode, None);
+            self.awake.fill(u64::MAX);
+        }
+        if mode == Mode::Aborted {
+            return self.abort();
+        }
+        let mut worked = self.outbox.drain_spills();
+        for word in 0..self.awake.len() {
+            let slots = u64::MAX >> (64 * (word + 1)).saturating_sub(self.tasks.len());
+            let mut due = (std::mem::take(&mut self.awake[word]) | self.bell.take(word)) & slots;
+            while due != 0 {
+                worked |= self.give_turn(64 * word + due.trailing_zeros() as usize);
+                due &= due - 1;
+            }
+            if self.unpublished.take().is_some() {
+                self.outbox.publish();
+            }
+        }
+        if let Some(network) = &mut self.network {
+            worked |= network.step(self.now, mode);
+            if let Some(network) = self.network.take_if(|network| network.is_finished()) {
+                network.close();
+            }
+        }
+        worked
+    }
+
+    #[inline]
+    fn give_turn(&mut self, slot: usize) -> bool {
+        let Some(task) = &mut self.tasks[slot] else { return false };
+        let family = task.family(self.now);
+        if self.unpublished.take_if(|(held, _)| Some(*held) != family).is_some() {
+            self.outbox.publish();
+        }
+        let status = task.turn(&mut self.outbox, self.now, self.mode);
+        if status == Status::Worked {
+            if let Some(family) = family {
+                self.unpublished.get_or_insert((family, self.now));
+            } else {
+                self.outbox.publish();
+            }
+            self.now = self.run.clock.now();
+            if self.unpublished.take_if(|(_, since)| self.now - *since >= SHARED_TURNS).is_some() {
+                self.outbox.publish();
+            }
+            task.review(self.now);
+        }
+        if status != Status::Idle {
+            self.awake[slot / 64] |= 1 << (slot % 64);
+        }
+        if let Some(at) = task.timer() {
+            self.next_timer = Some(self.next_timer.map_or(at, |earliest| earliest.min(at)));
+        }
+        if status == Status::Ended {
+            self.close_task(slot, true);
+        }
+        matches!(status, Status::Worked | Status::Ended)
+    }
+
+    fn close_task(&mut self, slot: usize, ended: bool) {
+        if let Some(task) = self.tasks[slot].take() {
+            self.live_tasks -= 1;
+            self.outbox.publish();
+            task.close(&mut self.outbox, ended);
+            self.outbox.publish();
+        }
+    }
+
+    #[cold]
+    fn abort(&mut self) -> bool {
+        let worked = !self.is_finished();
+        if let Some(network) = self.network.take() {
+            network.close();
+        }
+        (0..self.tasks.len()).for_each(|slot| self.close_task(slot, false));
+        worked
+    }
+
+    /// When a task or the network next needs a step even if nothing arrives.
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
+        self.next_timer.into_iter().chain(self.network.as_ref().and_then(Network::timer)).min()
+    }
+
+    /// Steps once, and if that finds nothing to do, sleeps until there may be something or for `limit`.
+    pub(crate) fn step_or_park(&mut self, limit: Duration) -> bool {
+        self.bell.door.announce_sleep();
+        let worked = self.step();
+        if !worked && !self.is_finished() {
+            let until_timer = self.next_timer().map(|at| at.saturating_duration_since(self.now));
+            let timeout = until_timer.map_or(limit, |until| until.min(limit));
+            match &mut self.network {
+                Some(network) => network.sleep(timeout),
+                None => self.parker.park_timeout(timeout),
+            }
+        }
+        self.bell.door.retract_sleep();
+        worked
+    }
+
+    /// Steps until the end, idling by the policy.
+    pub(super) fn run(&mut self, idle: Idle) {
+        let spin = match idle {
+            Idle::Spin => Duration::MAX,
+            Idle::SpinThenPark(spin) => spin,
+            Idle::Park => Duration::ZERO,
+        };
+        let mut last_work = self.now;
+        while !self.is_finished() {
+            let mut worked = self.step();
+            if !worked && self.now - last_work >= spin {
+                worked = self.step_or_park(Duration::MAX);
+            }
+            // No pause instruction: a step is as long as one, and it would add a tenth to a hop.
+            if worked {
+                last_work = self.now;
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Which rings a worker has: one from each executor to every task that it sends to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::engine::base::TaskId;
+use crate::engine::flow::{Bell, Inlet, Outbox, RingBudget};
+use crate::engine::net::NetworkWiring;
+use crate::engine::plan::Graph;
+use crate::engine::run::RunState;
+
+/// The tasks that a component's tasks send to.
+#[derive(Clone, Default)]
+pub(super) struct Receivers {
+    pub(super) subscribers: BTreeSet<TaskId>,
+    /// The spout tasks upstream, which get its acks.
+    pub(super) spouts: BTreeSet<TaskId>,
+}
+
+fn receivers(graph: &Graph, acks: bool) -> Vec<Receivers> {
+    let mut all = vec![Receivers::default(); graph.components.len()];
+    for &bolt in &graph.upstream_first {
+        for source in graph.sources(bolt) {
+            all[source].subscribers.extend(&graph.components[bolt].tasks);
+            let spouts = match &graph.components[source] {
+                spout if spout.is_spout && acks => spout.tasks.iter().copied().collect(),
+                _ => all[source].spouts.clone(),
+            };
+            all[bolt].spouts.extend(spouts);
+        }
+    }
+    all
+}
+
+/// The tasks that any of `senders` sends to.
+fn targets(
+    run: &RunState,
+    receivers: &[Receivers],
+    senders: impl Iterator<Item = TaskId>,
+) -> BTreeSet<TaskId> {
+    let components: BTreeSet<usize> = senders.map(|task| run.graph.position_of(task)).collect();
+    let receivers = components.into_iter().map(|component| &receivers[component]);
+    receivers.flat_map(|it| it.subscribers.iter().chain(&it.spouts)).copied().collect()
+}
+
+/// Makes the rings, and keeps their receiving ends until their tasks claim them.
+pub(super) struct Rings<'a> {
+    run: &'a RunState,
+    bells: &'a [Arc<Bell>],
+    pub(super) receivers: Vec<Receivers>,
+    budget: Arc<RingBudget>,
+    /// The executor and slot of each local task.
+    homes: BTreeMap<TaskId, (usize, usize)>,
+    pub(super) inlets: BTreeMap<TaskId, Vec<Inlet>>,
+}
+
+impl<'a> Rings<'a> {
+    pub(super) fn new(run: &'a RunState, bells: &'a [Arc<Bell>]) -> Self {
+        let homes = run.placement.executors.iter().enumerate().flat_map(|(executor, tasks)| {
+            tasks.iter().enumerate().map(move |(slot, &task)| (task, (executor, slot)))
+        });
+        let (homes, receivers): (BTreeMap<_, _>, _) =
+            (homes.collect(), receivers(&run.graph, run.config.acks));
+        let from_network = if run.placement.network.is_some() { homes.len() } else { 0 };
+        let from_executors = run
+            .placement
+            .executors
+            .iter()
+            .map(|tasks| targets(run, &receivers, tasks.iter().copied()).len());
+        let rings = from_executors.sum::<usize>() + from_network;
+        let budget = RingBudget::new(
+            run.config.ring_budget_bytes.saturating_mul(bells.len()),
+            rings,
+            run.config.ring_bytes,
+        );
+        Self { run, bells, receivers, budget, homes, inlets: BTreeMap::new() }
+    }
+
+    pub(super) fn outbox(&mut self, executor: usize) -> Outbox {
+        let targets = targets(
+            self.run,
+            &self.receivers,
+            self.run.placement.executors[executor].iter().copied(),
+        );
+        self.connect(executor, targets)
+    }
+
+    /// A remote task's rings end at the network, which looks at them in every step and needs no slot.
+    fn connect(&mut self, executor: usize, targets: BTreeSet<TaskId>) -> Outbox {
+        let mut outbox = Outbox::new(Arc::clone(&self.bells[executor]));
+        let network = (self.run.placement.network.unwrap_or_default(), usize::MAX);
+        for task in targets {
+            let (consumer, slot) = self.homes.get(&task).copied().unwrap_or(network);
+            let inlet = outbox.connect(task, &self.bells[consumer], slot, &self.budget);
+            self.inlets.entry(task).or_default().push(inlet);
+        }
+        outbox
+    }
+
+    pub(super) fn network_wiring(&mut self) -> NetworkWiring {
+        let RunState { graph, config, placement, .. } = self.run;
+        let all_tasks = || graph.components.iter().flat_map(|component| &component.tasks).copied();
+        let fed_by = |worker: usize| -> Vec<TaskId> {
+            let is_peer = worker != config.worker_index();
+            let senders =
+                all_tasks().filter(|&task| is_peer && placement.worker_of(task) == worker);
+            targets(self.run, &self.receivers, senders)
+                .into_iter()
+                .filter(|&task| self.run.is_local(task))
+                .collect()
+        };
+        let fed_by_worker: Vec<Vec<TaskId>> = (0..config.worker_count()).map(fed_by).collect();
+        let admits_guests = config.cluster.as_ref().is_some_and(|cluster| cluster.admit_guests);
+        let is_open_to_guests =
+            |&task: &TaskId| admits_guests && !graph.component_of(task).is_spout;
+        let fed_by_guests: Vec<TaskId> =
+            placement.local_tasks().filter(is_open_to_guests).collect();
+
+        let targets = fed_by_worker.iter().flatten().chain(&fed_by_guests).copied().collect();
+        let is_local = |(task, _): &(TaskId, Vec<Inlet>)| self.run.is_local(*task);
+        let outgoing;
+        (self.inlets, outgoing) = std::mem::take(&mut self.inlets).into_iter().partition(is_local);
+        NetworkWiring {
+            outbox: self.connect(placement.network.unwrap_or_default(), targets),
+            outgoing,
+            fed_by_worker,
+            fed_by_guests,
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! A spout's turn: hear verdicts, expire what is overdue, and ask for tuples.
+
+use std::time::{Duration, Instant};
+
+use super::role::{AnyComponent, Role, Turn};
+use crate::engine::ack::{Anchor, Pending, Window};
+use crate::engine::base::Failure;
+use crate::engine::component::{
+    Collector, Drain, FailReason, Next, Roots, Spout, SpoutEmitter, TaskContext,
+};
+use crate::engine::flow::{Frame, Inlet, Kind, Taken};
+use crate::engine::metrics::Counts;
+use crate::engine::run::Mode;
+
+/// A tree is first seen up to one sweep late, and expires up to one more late.
+const SWEEPS_PER_TIMEOUT: u32 = 16;
+/// Of this many acks in a row, one completion is timed.
+const ACKS_PER_SAMPLE: usize = 64;
+
+pub(crate) struct SpoutRole<S: Spout> {
+    spout: S,
+    roots: Roots<S::Id>,
+    window: Window,
+    timeout: Option<Duration>,
+    /// `None` while nothing is pending, so that an idle spout has no timer.
+    sweep: Option<Sweep>,
+    /// The mode that the spout has been told of.
+    mode: Mode,
+    /// It is draining, and has asked for no more calls of `next`.
+    retired: bool,
+    /// The outages that the network has told of, and not yet of their end.
+    cuts: u32,
+    /// Its last answer, or `Emitted` if something has happened since.
+    answer: Next,
+    /// The count of emitted tuples when bolts were last asked to flush.
+    flushed_at: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Sweep {
+    since: Instant,
+    due: Instant,
+    timeout: Duration,
+    /// The count of acked messages at `since`.
+    acked: u64,
+}
+
+impl<S: Spout> SpoutRole<S> {
+    pub(crate) fn new(spout: S, context: &TaskContext) -> Self {
+        let config = &context.run.config;
+        let pending = Pending::new(context.task_id(), context.run.next_seed());
+        Self {
+            spout,
+            roots: Roots {
+                tracking: config.acks,
+                pending,
+                complete: Vec::new(),
+                refused: Vec::new(),
+            },
+            window: Window::new(config.max_pending),
+            timeout: config.message_timeout,
+            sweep: None,
+            mode: Mode::Inactive,
+            retired: false,
+            cuts: 0,
+            answer: Next::Emitted,
+            flushed_at: 0,
+        }
+    }
+
+    #[inline]
+    fn hear(&mut self, frame: Frame, collector: &mut Collector) {
+        let (pending, counts) = (&mut self.roots.pending, &mut collector.counts);
+        let signals = frame.signals().iter().map(Anchor::from_bytes);
+        match frame.header.kind() {
+            Some(Kind::Acks) => {
+                for acks in frame.signals().chunks(ACKS_PER_SAMPLE) {
+                    let mut completed = 0;
+                    for id in acks.iter().filter_map(|ack| pending.ack(Anchor::from_bytes(ack))) {
+                        completed += 1;
+                        self.spout.ack(id);
+                    }
+                    if completed > 0 {
+                        counts.acked += completed;
+                        self.window.on_completed(completed);
+                        collector.counters.record_completions(pending.latest_age_us(), completed);
+                    }
+                }
+            }
+            Some(Kind::Fails) => {
+                for id in signals.filter_map(|signal| pending.fail(signal.root)) {
+                    counts.failed += 1;
+                    self.spout.fail(id, FailReason::Failed);
+                }
+            }
+            Some(Kind::Resets) => signals.for_each(|signal| pending.reset_timeout(signal.root)),
+            Some(Kind::PeerLost) => {
+                self.cuts += 1;
+                self.fail_all(FailReason::Disconnected, counts);
+            }
+            Some(Kind::PeerRestored) => self.cuts = self.cuts.saturating_sub(1),
+            _ => counts.invalid += u64::from(frame.count),
+        }
+    }
+
+    #[cold]
+    fn fail_all(&mut self, reason: FailReason, counts: &mut Counts) {
+        counts.pending = 0;
+        for id in self.roots.pending.drain() {
+            counts.failed += 1;
+            self.spout.fail(id, reason);
+        }
+    }
+
+    #[inline]
+    fn stamp(&mut self, collector: &Collector) {
+        self.roots.pending.now_us = micros(&collector.context, collector.now);
+    }
+
+    fn schedule_sweep(&mut self, collector: &Collector) {
+        let (now, acked) = (collector.now, collector.counts.acked);
+        let timeout = self.timeout.filter(|_| self.roots.pending.len() > 0);
+        self.sweep = timeout.map(|timeout| {
+            let interval = (timeout / SWEEPS_PER_TIMEOUT).max(Duration::from_millis(1));
+            Sweep { since: now, due: now + interval, timeout, acked }
+        });
+    }
+
+    fn expire(&mut self, turn: &mut Turn) {
+        let (now, counts) = (turn.collector.now, &mut turn.collector.counts);
+        let Some(Sweep { since, timeout, acked, .. }) = self.sweep.filter(|it| it.due <= now)
+        else {
+            return;
+        };
+        self.roots.pending.sweep(now - since, timeout, |id| {
+            counts.timed_out += 1;
+            self.window.on_expired();
+            self.spout.fail(id, FailReason::TimedOut);
+            self.answer = Next::Emitted;
+        });
+        if std::mem::take(&mut self.roots.pending.heard_late_ack) {
+            self.window.on_late_acks();
+        }
+        self.schedule_sweep(turn.collector);
+        // The bolts may be waiting for more input, which cannot come until they ack.
+        if turn.collector.counts.acked == acked && self.roots.pending.len() >= self.window.size() {
+            turn.send_flush();
+        }
+        turn.worked = true;
+    }
+
+    #[cold]
+    fn change_mode(&mut self, mode: Mode) {
+        let was_active = std::mem::replace(&mut self.mode, mode) == Mode::Active;
+        self.retired = mode == Mode::Draining && self.spout.drain() == Drain::Now;
+        self.answer = Next::Emitted;
+        match (was_active, mode != Mode::Inactive && !self.retired) {
+            (false, true) => self.spout.activate(),
+            (true, false) => self.spout.deactivate(),
+            _ => {}
+        }
+    }
+
+    fn wants_next(&self, now: Instant) -> bool {
+        let is_due = match self.answer {
+            Next::Emitted => true,
+            Next::IdleUntil(at) => at <= now,
+            Next::Idle | Next::Done => false,
+        };
+        is_due && self.mode != Mode::Inactive && !self.retired && self.cuts == 0
+    }
+
+    fn ask_for_tuples(&mut self, turn: &mut Turn) -> Result<(), Failure> {
+        let (collector, outbox) = (&mut *turn.collector, &mut *turn.outbox);
+        let mut budget = turn.budget;
+        self.stamp(collector);
+        let before = self.roots.pending.len();
+        while budget > 0 && !collector.halted && self.roots.pending.len() < self.window.size() {
+            budget -= 1;
+            let answer =
+                self.spout.next(&mut SpoutEmitter::new(collector, outbox, &mut self.roots));
+            let heard = self.settle_at_once(&mut collector.counts);
+            match answer? {
+                Next::Emitted => {}
+                _ if heard => {}
+                answer => {
+                    self.answer = answer;
+                    break;
+                }
+            }
+            self.answer = Next::Emitted;
+        }
+        // The time that it waited for input is no part of its messages' latency.
+        if collector.context.component().options.dedicated_thread {
+            self.roots.pending.restamp(before, micros(&collector.context, collector.context.now()));
+        }
+        turn.worked |= budget < turn.budget;
+        turn.budget = budget;
+        Ok(())
+    }
+
+    /// Gives the verdicts that need no tree, and says whether there were any.
+    #[inline(always)]
+    fn settle_at_once(&mut self, counts: &mut Counts) -> bool {
+        let Roots { complete, refused, .. } = &mut self.roots;
+        if complete.is_empty() && refused.is_empty() {
+            return false;
+        }
+        counts.acked += complete.len() as u64;
+        complete.drain(..).for_each(|id| self.spout.ack(id));
+        counts.failed += refused.len() as u64;
+        refused.drain(..).for_each(|id| self.spout.fail(id, FailReason::Failed));
+        true
+    }
+}
+
+/// The time in microseconds, which wrap after 71 minutes.
+#[inline]
+fn micros(context: &TaskContext, now: Instant) -> u32 {
+    (context.run.ns_since_start(now) / 1000) as u32
+}
+
+impl<S: Spout> Role for SpoutRole<S> {
+    fn component(&mut self) -> &mut dyn AnyComponent {
+        &mut self.spout
+    }
+
+    fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<bool, Failure> {
+        for inlet in inlets {
+            let heard = inlet.drain(|frame, _| {
+                self.stamp(turn.collector);
+                self.hear(frame, turn.collector);
+                Taken::Whole
+            });
+            if heard {
+                turn.worked = true;
+                self.answer = Next::Emitted;
+            }
+        }
+        self.expire(turn);
+        if turn.mode != self.mode {
+            turn.worked = true;
+            self.change_mode(turn.mode);
+        }
+        if self.wants_next(turn.collector.now) {
+            self.ask_for_tuples(turn)?;
+        }
+
+        let pending = self.roots.pending.len();
+        turn.collector.counts.pending = pending as u64;
+        if pending > 0 && self.sweep.is_none() {
+            self.schedule_sweep(turn.collector);
+        }
+        let exhausted = self.retired || self.answer == Next::Done;
+        let emitted = turn.collector.counts.emitted;
+        if exhausted && pending > 0 && std::mem::replace(&mut self.flushed_at, emitted) != emitted {
+            turn.send_flush();
+        }
+        Ok(exhausted && pending == 0)
+    }
+
+    fn timer(&self, now: Instant) -> Option<Instant> {
+        let resume = if let Next::IdleUntil(at) = self.answer { Some(at) } else { None };
+        resume.into_iter().chain(self.sweep.map(|sweep| sweep.due)).filter(|&at| at > now).min()
+    }
+
+    fn stir(&mut self) {
+        self.answer = Next::Emitted;
+    }
+
+    fn abandon(&mut self, collector: &mut Collector) {
+        self.fail_all(FailReason::Stopped, &mut collector.counts);
+    }
+}

@@ -1,0 +1,52 @@
+//! A topology as a picture. Nodes are numbered, so that an id appears only inside a quoted label.
+
+use crate::engine::plan::{DEFAULT_STREAM, Graph};
+
+pub(super) fn graphviz(graph: &Graph) -> String {
+    let quote = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    let nodes = nodes(graph).map(|(node, label, is_spout)| {
+        let shape = if is_spout { "ellipse" } else { "box" };
+        format!("    c{node} [label=\"{}\", shape={shape}];\n", quote(&label))
+    });
+    let edges = edges(graph)
+        .map(|(from, to, label)| format!("    c{from} -> c{to} [label=\"{}\"];\n", quote(&label)));
+    let body: String = nodes.chain(edges).collect();
+    format!("digraph \"{}\" {{\n    rankdir=LR;\n{body}}}\n", quote(&graph.name))
+}
+
+pub(super) fn mermaid(graph: &Graph) -> String {
+    let quote = |text: &str| -> String {
+        let escape = |c: char| match c {
+            '"' | '#' | '<' | '>' | '&' | '`' | '\n' => format!("#{};", u32::from(c)),
+            _ => c.into(),
+        };
+        text.chars().map(escape).collect()
+    };
+    let nodes = nodes(graph).map(|(node, label, is_spout)| {
+        let (open, close) = if is_spout { ("([", "])") } else { ("[", "]") };
+        format!("    c{node}{open}\"{}\"{close}\n", quote(&label))
+    });
+    let edges = edges(graph)
+        .map(|(from, to, label)| format!("    c{from} -->|\"{}\"| c{to}\n", quote(&label)));
+    format!("flowchart LR\n{}", nodes.chain(edges).collect::<String>())
+}
+
+fn nodes(graph: &Graph) -> impl Iterator<Item = (usize, String, bool)> {
+    graph.upstream_first.iter().map(|&node| {
+        let component = &graph.components[node];
+        (node, format!("{} ×{}", component.id, component.tasks.len()), component.is_spout)
+    })
+}
+
+fn edges(graph: &Graph) -> impl Iterator<Item = (usize, usize, String)> {
+    graph.upstream_first.iter().flat_map(move |&bolt| {
+        graph.components[bolt].inputs.iter().map(move |input| {
+            let stream = &graph.streams[input.stream];
+            let label = match stream.name.as_str() {
+                DEFAULT_STREAM => input.grouping.to_string(),
+                name => format!("{name}: {}", input.grouping),
+            };
+            (stream.component, bolt, label)
+        })
+    })
+}

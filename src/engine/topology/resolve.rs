@@ -1,0 +1,192 @@
+//! Turns declarations into a graph, or says what is wrong with them.
+
+use std::sync::Arc;
+
+use super::builder::{Declaration, InputDeclaration};
+use super::{BuildError, Topology, TopologyBuilder};
+use crate::engine::base::TaskId;
+use crate::engine::plan::{ComponentInfo, Graph, Grouping, StreamInfo, Subscription};
+use crate::engine::tuple::Shape;
+
+/// `Key::hash_field` takes a position that no field has to mean the whole tuple.
+const WHOLE_TUPLE: usize = usize::MAX;
+
+pub(super) fn resolve(builder: TopologyBuilder) -> Result<Topology, BuildError> {
+    let TopologyBuilder { identity, name, mut components } = builder;
+    if name.is_empty() || name.contains(['/', '.', ':', '\\']) {
+        return Err(BuildError::BadName(name));
+    }
+    if !components.iter().any(|component| component.is_spout) {
+        return Err(BuildError::NoSpout(name));
+    }
+    components.sort_by(|a, b| a.id.cmp(&b.id));
+
+    let mut graph =
+        Graph { name, components: Vec::new(), streams: Vec::new(), upstream_first: Vec::new() };
+    let (mut factories, mut inputs) = (Vec::new(), Vec::new());
+    for mut declaration in components {
+        add_component(&mut graph, &mut declaration)?;
+        let consumers = declaration.inputs.iter().map(|input| input.consume).collect();
+        factories.push(declaration.factory.with_consumers(consumers));
+        inputs.push(declaration.inputs);
+    }
+    for (component, inputs) in inputs.into_iter().enumerate() {
+        for input in inputs {
+            let subscription = subscribe(&graph, identity, component, input)?;
+            graph.components[component].inputs.push(subscription);
+        }
+    }
+    (0..graph.streams.len()).try_for_each(|stream| check_direct(&graph, stream))?;
+    graph.upstream_first = sort_upstream_first(&graph)?;
+    Ok(Topology { graph: Arc::new(graph), factories })
+}
+
+/// Makes an error from the id of the component at fault.
+type Refusal = fn(String) -> BuildError;
+
+fn is_reserved(id: &str) -> bool {
+    id.is_empty() || id.starts_with("__")
+}
+
+fn add_component(graph: &mut Graph, declaration: &mut Declaration) -> Result<(), BuildError> {
+    let Declaration { id, is_spout, parallelism, options, .. } = &*declaration;
+    let previous = graph.components.last();
+    let last_task = previous.and_then(|each| each.tasks.last()).map_or(0, |task| task.index());
+    let streams = graph.streams.len()..graph.streams.len() + declaration.streams.len();
+    let checks: [(bool, Refusal); 7] = [
+        (is_reserved(id), BuildError::ReservedId),
+        (previous.is_some_and(|each| each.id == *id), BuildError::DuplicateComponent),
+        (*parallelism == 0, BuildError::ZeroParallelism),
+        (options.tick.is_some_and(|interval| interval.is_zero()), BuildError::ZeroTick),
+        (*is_spout && options.max_restarts > 0, BuildError::SpoutRestart),
+        (!is_spout && declaration.inputs.is_empty(), BuildError::NoInput),
+        (
+            last_task.saturating_add(*parallelism).max(streams.end) > u16::MAX.into(),
+            BuildError::TooLarge,
+        ),
+    ];
+    if let Some((_, error)) = checks.into_iter().find(|(is_wrong, _)| *is_wrong) {
+        return Err(error(id.clone()));
+    }
+    let wrong_stream = |stream: &str, cause: String| {
+        Err(BuildError::BadStream { component: id.clone(), stream: stream.into(), cause })
+    };
+    if *is_spout && let Some(input) = declaration.inputs.first() {
+        return wrong_stream(&input.stream.name, "is an input, and a spout has none".into());
+    }
+    for (index, StreamInfo { name, fields, .. }) in declaration.streams.iter().enumerate() {
+        if is_reserved(name) {
+            return wrong_stream(name, "has a reserved name: empty, or starting with `__`".into());
+        }
+        if declaration.streams[..index].iter().any(|earlier| earlier.name == *name) {
+            return wrong_stream(name, "is declared twice".into());
+        }
+        if let Some((_, field)) = fields.iter().enumerate().find(|(i, f)| fields[..*i].contains(f))
+        {
+            return wrong_stream(name, format!("has two fields called `{field}`"));
+        }
+    }
+
+    let component = graph.components.len();
+    graph.components.push(ComponentInfo {
+        id: id.clone(),
+        is_spout: *is_spout,
+        tasks: (1..=*parallelism).map(|nth| TaskId((last_task + nth) as u16)).collect(),
+        streams,
+        inputs: Vec::new(),
+        options: *options,
+    });
+    graph
+        .streams
+        .extend(declaration.streams.drain(..).map(|info| StreamInfo { component, ..info }));
+    Ok(())
+}
+
+fn subscribe(
+    graph: &Graph,
+    builder: u64,
+    bolt: usize,
+    input: InputDeclaration,
+) -> Result<Subscription, BuildError> {
+    let InputDeclaration { stream: address, type_id, type_name, grouping, .. } = input;
+    let (component, upstream) = (graph.components[bolt].id.clone(), address.component);
+    let is_ours = address.builder.is_none_or(|owner| owner == builder);
+    let found = graph.position(&upstream).and_then(|each| graph.find_stream(each, &address.name));
+    let Some(stream) = found.filter(|_| is_ours) else {
+        return Err(BuildError::UnknownStream { component, upstream, stream: address.name });
+    };
+    let info = &graph.streams[stream];
+    if info.type_id != type_id {
+        let (expected, found) = (type_name, info.type_name);
+        return Err(BuildError::WrongType { component, upstream, expected, found });
+    }
+    let key = match &grouping {
+        Grouping::Fields(Some(names)) | Grouping::PartialKey(Some(names)) => names
+            .iter()
+            .map(|name| key_position(info, name, &component))
+            .collect::<Result<_, _>>()?,
+        _ => vec![WHOLE_TUPLE],
+    };
+    Ok(Subscription { stream, grouping, key })
+}
+
+fn key_position(stream: &StreamInfo, field: &str, bolt: &str) -> Result<usize, BuildError> {
+    let is_hashed = |position: &usize| match &stream.schema.shape {
+        Shape::Struct(fields) => !matches!(fields[*position].1, Shape::Opaque(_)),
+        _ => true,
+    };
+    stream.fields.position(field).filter(is_hashed).ok_or_else(|| {
+        let known = (0..stream.fields.len()).filter(is_hashed).map(|i| stream.fields[i].clone());
+        BuildError::UnknownField {
+            component: bolt.into(),
+            field: field.into(),
+            known: known.collect(),
+        }
+    })
+}
+
+fn check_direct(graph: &Graph, stream: usize) -> Result<(), BuildError> {
+    let find = |direct: bool| {
+        let mut subscribers = graph.subscribers(stream);
+        let found = subscribers.find(|(_, how)| matches!(how.grouping, Grouping::Direct) == direct);
+        found.map(|(bolt, _)| &graph.components[bolt].id)
+    };
+    let (Some(direct), Some(other)) = (find(true), find(false)) else { return Ok(()) };
+    let StreamInfo { component, name, .. } = &graph.streams[stream];
+    Err(BuildError::BadStream {
+        component: graph.components[*component].id.clone(),
+        stream: name.clone(),
+        cause: format!("has a direct subscriber, `{direct}`, and one that is not, `{other}`"),
+    })
+}
+
+fn sort_upstream_first(graph: &Graph) -> Result<Vec<usize>, BuildError> {
+    let count = graph.components.len();
+    let (mut order, mut placed) = (Vec::with_capacity(count), vec![false; count]);
+    while order.len() < count {
+        let is_ready = |&each: &usize| !placed[each] && graph.sources(each).all(|up| placed[up]);
+        let ready: Vec<usize> = (0..count).filter(is_ready).collect();
+        if ready.is_empty() {
+            return Err(BuildError::Cycle(find_cycle(graph, &placed)));
+        }
+        ready.iter().for_each(|&each| placed[each] = true);
+        order.extend(ready);
+    }
+    Ok(order)
+}
+
+/// Every component that could not be placed has such a source, so a walk upstream must repeat.
+fn find_cycle(graph: &Graph, placed: &[bool]) -> Vec<String> {
+    let mut walk = Vec::new();
+    let mut next = placed.iter().position(|placed| !placed);
+    while let Some(component) = next {
+        let seen = walk.iter().position(|&earlier| earlier == component);
+        walk.push(component);
+        if let Some(start) = seen {
+            walk.drain(..start);
+            break;
+        }
+        next = graph.sources(component).find(|&source| !placed[source]);
+    }
+    walk.iter().rev().map(|&component| graph.components[component].id.clone()).collect()
+}

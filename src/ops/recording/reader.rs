@@ -1,0 +1,247 @@
+//! Reads a recording's messages, the intact ones of a damaged file too.
+
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::ops::Range;
+use std::path::Path;
+
+use mcap::records::op;
+
+use super::blocks::{Block, Blocks};
+use super::channels::{Channel, Channels};
+use super::records::{
+    DROPPED_KEY, Fields, MessageRecord, PREFIX_LEN, PROFILE, PROFILE_PREFIX, RECORDER_METADATA,
+};
+use super::{Error, Message};
+use crate::engine::base::impl_debug;
+
+/// Reads a recording from start to end, holding one chunk at a time.
+pub struct Reader<R = File> {
+    blocks: Blocks<R>,
+    channels: Channels,
+    consulted_summary: bool,
+    block: Block,
+    block_offset: u64,
+    /// Whether `damage` already covers this block.
+    block_noted: bool,
+    records: Vec<u8>,
+    /// How much of `records` is behind us.
+    consumed: usize,
+    dropped: u64,
+    /// What to report after the last message.
+    damage: Option<Error>,
+}
+
+impl_debug!(Reader<R> {});
+
+impl Reader {
+    /// Opens the recording at `path`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::new(File::open(path)?)
+    }
+}
+
+impl<R: Read + Seek> Reader<R> {
+    /// Reads the recording that is the whole of `input`, which needs no buffer of its own.
+    pub fn new(input: R) -> Result<Self, Error> {
+        Ok(Self {
+            blocks: Blocks::new(input)?,
+            channels: Channels::default(),
+            consulted_summary: false,
+            block: Block::Sound,
+            block_offset: 0,
+            block_noted: false,
+            records: Vec::new(),
+            consumed: 0,
+            dropped: 0,
+            damage: None,
+        })
+    }
+
+    /// The next message, or `None` at the end.
+    ///
+    /// Damage does not stop the reading. Every intact message is returned, and then
+    /// [`Error::Damaged`] or [`Error::Truncated`] takes the place of the first `None`.
+    #[inline]
+    pub fn next_message(&mut self) -> Result<Option<Message<'_>>, Error> {
+        loop {
+            let start = self.consumed;
+            if start == self.records.len() {
+                if self.next_block()? {
+                    continue;
+                }
+                return self.damage.take().map_or(Ok(None), Err);
+            }
+            let Some((opcode, body)) = Fields(&self.records[start..]).record() else {
+                self.skip_a_byte();
+                continue;
+            };
+            let body = start + PREFIX_LEN..start + PREFIX_LEN + body.len();
+            let accepted = match opcode {
+                op::MESSAGE if self.block == Block::Sound && self.is_traffic(body.start) => true,
+                op::MESSAGE => self.check_message(body.clone())?,
+                _ => self.take_in(opcode, body.clone())?,
+            };
+            if !accepted {
+                self.skip_a_byte();
+                continue;
+            }
+            self.consumed = body.end;
+            if opcode == op::MESSAGE && self.message(&self.records[body.clone()]).is_some() {
+                return Ok(self.message(&self.records[body]));
+            }
+        }
+    }
+
+    /// How many bytes of the file have been read.
+    pub fn position(&self) -> u64 {
+        self.blocks.offset()
+    }
+
+    /// How many messages the recorder had to leave out, as far as the file has been read.
+    pub fn dropped(&self) -> u64 {
+        self.dropped
+    }
+
+    #[inline]
+    fn is_traffic(&self, body_start: usize) -> bool {
+        self.message(&self.records[body_start..]).is_some()
+    }
+
+    #[inline]
+    fn message<'a>(&'a self, body: &'a [u8]) -> Option<Message<'a>> {
+        let record = MessageRecord::parse(body)?;
+        let Channel::Traffic { connection, task } = self.channels.get(record.channel) else {
+            return None;
+        };
+        Some(Message::new(record.log_time, connection, *task, record.data))
+    }
+
+    /// Says whether this is a message record, although it may be one that cannot be returned.
+    #[cold]
+    fn check_message(&mut self, body: Range<usize>) -> Result<bool, Error> {
+        let sound = self.block == Block::Sound;
+        let channel = match MessageRecord::parse(&self.records[body.clone()]) {
+            Some(record) if sound || record.log_time == record.publish_time => record.channel,
+            _ => return Ok(false),
+        };
+        if !sound || matches!(self.channels.get(channel), Channel::Undefined) {
+            self.consult_summary()?;
+        }
+        match self.channels.get(channel) {
+            Channel::Traffic { .. } => {
+                let body = &self.records[body];
+                let stored = MessageRecord::parse(body).map(|record| record.sequence);
+                Ok(sound || self.message(body).map(|message| message.checksum()) == stored)
+            }
+            Channel::Foreign { topic } => {
+                self.damage.get_or_insert_with(|| Error::ForeignTopic(topic.clone()));
+                Ok(sound)
+            }
+            Channel::Undefined => {
+                // Its channel's record was lost, which is damage that has been counted.
+                if sound && self.damage.is_none() {
+                    self.note_damage(self.block_offset, false);
+                }
+                Ok(sound)
+            }
+        }
+    }
+
+    /// Takes in a record that is no message, and says whether it made sense.
+    #[cold]
+    fn take_in(&mut self, opcode: u8, body: Range<usize>) -> Result<bool, Error> {
+        let trusted = matches!(self.block, Block::Sound | Block::Loose);
+        let body = &self.records[body];
+        let mut fields = Fields(body);
+        Ok(match opcode {
+            0 => false,
+            op::SCHEMA => self.channels.define_schema(body, trusted),
+            op::CHANNEL => self.channels.define_channel(body, trusted),
+            op::HEADER if trusted => match fields.text() {
+                Some(profile) if profile.starts_with(PROFILE_PREFIX) && profile != PROFILE => {
+                    return Err(Error::Version(profile.to_owned()));
+                }
+                profile => profile.is_some(),
+            },
+            op::METADATA if fields.text() == Some(RECORDER_METADATA) => {
+                let dropped = fields.map().and_then(|map| map.get(DROPPED_KEY)?.parse().ok());
+                self.dropped = dropped.unwrap_or(self.dropped);
+                dropped.is_some()
+            }
+            _ => trusted,
+        })
+    }
+
+    fn consult_summary(&mut self) -> Result<(), Error> {
+        if std::mem::replace(&mut self.consulted_summary, true) {
+            return Ok(());
+        }
+        let summary = self.blocks.summary()?.unwrap_or_default();
+        let mut records = Fields(&summary);
+        while let Some((opcode, body)) = records.record() {
+            match opcode {
+                op::SCHEMA => self.channels.define_schema(body, true),
+                op::CHANNEL => self.channels.define_channel(body, true),
+                _ => continue,
+            };
+        }
+        Ok(())
+    }
+
+    /// No record starts here. From now on each one in this block has to prove itself.
+    #[cold]
+    fn skip_a_byte(&mut self) {
+        let (offset, cut) = match self.block {
+            Block::Damaged { stored_at, cut } => {
+                (stored_at.map_or(self.block_offset, |at| at + self.consumed as u64), cut)
+            }
+            _ => {
+                self.block = Block::Damaged { stored_at: None, cut: false };
+                (self.block_offset, false)
+            }
+        };
+        self.note_damage(offset, cut);
+        self.consumed += 1;
+    }
+
+    /// Says whether there was another block.
+    fn next_block(&mut self) -> Result<bool, Error> {
+        match self.block {
+            Block::End | Block::Cut | Block::BadEnd => return Ok(false),
+            Block::Damaged { stored_at, cut } => {
+                let end = stored_at.filter(|_| cut).map(|at| at + self.consumed as u64);
+                self.note_damage(end.unwrap_or(self.block_offset), cut);
+            }
+            Block::Sound | Block::Loose => {}
+        }
+        // A damaged stretch that reaches the end takes the footer with it.
+        let after_damage = matches!(self.block, Block::Damaged { .. });
+        (self.block_offset, self.block_noted) = (self.blocks.offset(), false);
+        let block = self.blocks.next(&mut self.records);
+        self.block = *block.as_ref().unwrap_or(&Block::End);
+        self.consumed = 0;
+        if matches!(self.block, Block::End | Block::Cut | Block::BadEnd) {
+            self.records.clear();
+        }
+        match block? {
+            Block::Cut if !after_damage => self.note_damage(self.blocks.offset(), true),
+            Block::BadEnd => self.note_damage(self.blocks.offset(), false),
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn note_damage(&mut self, offset: u64, cut: bool) {
+        if std::mem::replace(&mut self.block_noted, true) {
+            return;
+        }
+        self.damage = Some(match self.damage.take() {
+            Some(Error::Damaged { offset, places }) => {
+                Error::Damaged { offset, places: places + 1 }
+            }
+            _ if cut => Error::Truncated { offset },
+            _ => Error::Damaged { offset, places: 1 },
+        });
+    }
+}

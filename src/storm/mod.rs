@@ -1,0 +1,5 @@
+//! Apache Storm's own protocols and services.
+
+pub mod drpc;
+pub mod kryo;
+pub mod multilang;

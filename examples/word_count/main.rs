@@ -1,5 +1,6 @@
 //! Counts the words of text files: a spout of lines, a bolt that splits them, and a bolt that counts.
 
+#[path = "../common/mod.rs"]
 mod common;
 
 use std::error::Error;
@@ -59,7 +60,7 @@ fn word_count(files: Vec<PathBuf>) -> Result<(Topology, Output<WordCount>), Buil
 
 fn run(mut args: Args) -> Result<(), Box<dyn Error>> {
     if args.files.is_empty() && args.serve.is_none() {
-        args.files.push(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md").into());
+        args.files.push(concat!(env!("CARGO_MANIFEST_DIR"), "/../../README.md").into());
     }
     let _others = OtherWorkers::start(&mut args)?;
     let mut config = Config::default().acks(!args.no_acks);

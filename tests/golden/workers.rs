@@ -19,7 +19,7 @@ const KIND: usize = 1;
 const INCARNATION: std::ops::Range<usize> = 4..8;
 /// These kinds end in the incarnation of their receiver.
 const CREDIT: u8 = 3;
-const ANSWER: u8 = 6;
+const RESPONSE: u8 = 6;
 
 /// Tracks each visit, and ends with their number on a stream of fixed size.
 struct Visits(Vec<Visit>);
@@ -90,11 +90,11 @@ fn a_worker_understands_version_1_and_answers_in_it() {
     let mut worker = start(topology, 1, [1, 2], &network);
     let mut client = context.connect(&handshake, "127.0.0.1", 2).unwrap();
     worker.settle();
-    let call = server.recv_timeout(Duration::from_secs(60)).unwrap().expect("a call");
-    let incarnation = call.payload[INCARNATION].to_vec();
+    let challenge = server.recv_timeout(Duration::from_secs(60)).unwrap().expect("a challenge");
+    let incarnation = challenge.payload[INCARNATION].to_vec();
 
     for (task, mut payload) in told {
-        if matches!(payload[KIND], CREDIT | ANSWER) {
+        if matches!(payload[KIND], CREDIT | RESPONSE) {
             payload.splice(payload.len() - 4.., incarnation.iter().copied());
         }
         client.send(task, &payload).unwrap();
@@ -105,7 +105,7 @@ fn a_worker_understands_version_1_and_answers_in_it() {
     assert_eq!((seen.collect::<Vec<_>>(), total.collect::<Vec<_>>()), (visits(), vec![2]));
 
     let later = std::iter::from_fn(|| server.try_recv().unwrap());
-    let said: Vec<_> = later.chain([call]).map(|it| (it.task, it.payload.to_vec())).collect();
+    let said: Vec<_> = later.chain([challenge]).map(|it| (it.task, it.payload.to_vec())).collect();
     for (task, mut payload) in expected {
         payload[INCARNATION].copy_from_slice(&incarnation);
         assert!(said.contains(&(task, payload.clone())), "not said to {task}: {payload:02x?}");

@@ -1,197 +1,284 @@
-//! Which process a peer is, and whether we are in touch with it. No socket and no clock.
-//!
-//! Any process can call us under a worker's index. That worker is the one that its address leads to,
-//! so each of our connections carries a numbered call, and only the life that answers it is heard. A
-//! second claim to an index, or a worker that has been replaced, gets no call and so has no say.
+//! Which process a peer is, and whether we are in touch with it.
 
 use std::collections::BTreeMap;
 
-use microburst_transport::PeerId;
+use super::message::{Incarnation, Message};
+use super::recovery::ContactEpoch;
+use super::shared_settings::SharedSettings;
+use super::{ConnectionId, NoRoom};
 
-use super::message::Message;
-use super::recovery::Generation;
-
+/// Decides which incarnation is one peer, by challenge and response.
+///
+/// Any process can connect to our server and claim the peer's index: the peer, a restarted peer, or an
+/// old process that has been replaced and does not know it. The real peer is whichever process its
+/// address leads to. So each outbound connection starts with a numbered challenge, which only that
+/// process receives, and the incarnation that responds becomes the *verified* one.
+/// [`Peer`](super::peer::Peer) drops the messages of every other, which fences them.
+///
+/// # Calls
+///
+/// | When | Call |
+/// |---|---|
+/// | Our connection to the peer's address comes up, or goes down | [`on_outbound_up`](Self::on_outbound_up), [`on_outbound_down`](Self::on_outbound_down) |
+/// | Any message arrives under the peer's index | First [`on_message`](Self::on_message), and drop it if it is stale |
+/// | That message is a challenge, or a response to us | [`on_challenge`](Self::on_challenge), [`on_response`](Self::on_response) |
+/// | A connection to our server ends | [`on_inbound_down`](Self::on_inbound_down) |
+/// | After any of those | [`take_new_claimant`](Self::take_new_claimant), and reconnect if there is one; then [`send_greetings`](Self::send_greetings), before any other message |
+///
+/// # Invariants
+///
+/// - The verified incarnation changes only by a response to a challenge that we sent, and that is later
+///   than the last one responded to. A delayed response cannot bring an old process back.
+/// - We are *in touch* exactly while our connection is up, its challenge has had a response, and the
+///   verified incarnation has a connection to our server.
+/// - One challenge from an unverified process causes at most one reconnect.
 #[derive(Debug, Default)]
 pub(super) struct Contact {
-    /// The incarnation that answered last.
-    life: Option<u32>,
-    /// It has been sent our answer, and so will hear what follows.
-    is_introduced: bool,
-    /// How many of our connections have come up, and the latest of them to be answered.
-    calls: u64,
-    answered: u64,
-    is_up: bool,
-    call_due: bool,
-    /// By incarnation, those that are connected to us under the peer's index.
-    callers: BTreeMap<u32, Caller>,
-    /// By incarnation, the newest connection that it has been heard on.
-    heard_on: BTreeMap<u32, PeerId>,
-    generation: Generation,
+    verified: Option<Incarnation>,
+    /// We have sent the verified incarnation our response, so it will not drop what we send next.
+    has_responded_to_verified: bool,
+    /// Challenges are numbered from 1, one for each outbound connection that has come up.
+    last_challenge: u64,
+    last_challenge_responded_to: u64,
+    is_challenge_due: bool,
+    is_outbound_up: bool,
+    /// The processes that are connected to our server under the peer's index, and have challenged us.
+    claimants: BTreeMap<Incarnation, Claimant>,
+    newest_connection: BTreeMap<Incarnation, ConnectionId>,
+    epoch: ContactEpoch,
 }
 
 #[derive(Debug)]
-struct Caller {
-    connection: PeerId,
-    call: u64,
-    answer_due: bool,
-    /// The address has been tried anew on its account.
-    is_vetted: bool,
+struct Claimant {
+    connection: ConnectionId,
+    challenge: u64,
+    is_response_due: bool,
+    /// It is not the verified incarnation, and we have not yet reconnected to learn whether the peer's
+    /// address now leads to it.
+    needs_reconnect: bool,
+}
+
+/// Whether a message should be acted on, or has been overtaken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(super) enum Freshness {
+    Fresh,
+    Stale,
+}
+
+/// What a response says about the process at the peer's address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(super) enum Verification {
+    /// Nothing: we never sent that challenge, or it or a later one has had its response.
+    Stale,
+    /// It is the first that we have met there.
+    First,
+    /// It is the same as before, so only the connection had broken.
+    Unchanged,
+    /// It is another than before.
+    Restarted,
 }
 
 impl Contact {
+    /// The incarnation that responded last, and the only one that is heard.
     #[inline]
-    pub(super) fn life(&self) -> Option<u32> {
-        self.life
+    pub(super) fn verified(&self) -> Option<Incarnation> {
+        self.verified
     }
 
     #[inline]
-    pub(super) fn is_introduced(&self) -> bool {
-        self.is_introduced
+    pub(super) fn has_responded_to_verified(&self) -> bool {
+        self.has_responded_to_verified
     }
 
-    /// Whether our connection is known to lead to [`life`](Self::life), and not to its successor.
-    pub(super) fn is_answered(&self) -> bool {
-        self.is_up && self.answered == self.calls
+    /// False from a reconnect until the response, while the connection may lead to a restarted peer.
+    pub(super) fn outbound_leads_to_verified(&self) -> bool {
+        self.is_outbound_up && self.last_challenge_responded_to == self.last_challenge
     }
 
-    pub(super) fn is_up(&self) -> bool {
-        self.is_up
+    pub(super) fn is_outbound_up(&self) -> bool {
+        self.is_outbound_up
     }
 
-    pub(super) fn generation(&self) -> Generation {
-        self.generation
+    pub(super) fn epoch(&self) -> ContactEpoch {
+        self.epoch
     }
 
-    pub(super) fn on_up(&mut self) {
-        (self.calls, self.is_up, self.call_due) = (self.calls + 1, true, true);
-        self.callers.values_mut().for_each(|caller| caller.answer_due = true);
-        self.review();
+    pub(super) fn on_outbound_up(&mut self) {
+        self.last_challenge += 1;
+        (self.is_outbound_up, self.is_challenge_due) = (true, true);
+        // Our responses travel on this connection, so the last one may have lost them.
+        self.claimants.values_mut().for_each(|claimant| claimant.is_response_due = true);
+        self.update_epoch();
     }
 
-    pub(super) fn on_down(&mut self) {
-        (self.is_up, self.call_due) = (false, false);
-        self.review();
+    pub(super) fn on_outbound_down(&mut self) {
+        (self.is_outbound_up, self.is_challenge_due) = (false, false);
+        self.update_epoch();
     }
 
-    /// Says whether a message on `connection` still counts. After a redial, the last messages of the old
-    /// connection may come behind those of the new one, which has repeated all that matters.
-    pub(super) fn on_message(&mut self, connection: PeerId, incarnation: u32) -> bool {
-        let newest = self.heard_on.entry(incarnation).or_insert(connection);
+    /// When a process reconnects, the last messages of its old connection may be read after the first
+    /// of its new one. They are stale, since the new connection repeats its sender's whole state.
+    pub(super) fn on_message(&mut self, connection: ConnectionId, from: Incarnation) -> Freshness {
+        let newest = self.newest_connection.entry(from).or_insert(connection);
         *newest = connection.max(*newest);
-        *newest == connection
+        if *newest == connection { Freshness::Fresh } else { Freshness::Stale }
     }
 
-    pub(super) fn on_call(&mut self, connection: PeerId, incarnation: u32, call: u64) {
-        let is_vetted = self.life == Some(incarnation);
-        self.callers.insert(incarnation, Caller { connection, call, answer_due: true, is_vetted });
-        self.review();
-    }
-
-    /// A connection to us has ended, which need not be this peer's.
-    pub(super) fn on_hangup(&mut self, connection: PeerId) {
-        self.callers.retain(|_, caller| caller.connection != connection);
-        self.heard_on.retain(|&it, newest| *newest != connection || self.life == Some(it));
-        self.review();
-    }
-
-    /// Says whether the answer makes a new life the peer.
-    pub(super) fn on_answer(&mut self, incarnation: u32, call: u64) -> bool {
-        if call <= self.answered || call > self.calls {
-            return false;
-        }
-        self.answered = call;
-        let is_new = self.life.replace(incarnation) != Some(incarnation);
-        self.is_introduced &= !is_new;
-        if let Some(caller) = self.callers.get_mut(&incarnation) {
-            caller.is_vetted = true;
-            caller.answer_due |= is_new;
-        }
-        self.review();
-        is_new
-    }
-
-    /// Whether to drop our connection and ask the address anew, because a stranger has called. If it
-    /// is the peer's successor, our connection leads to a process that is dead or deposed.
-    pub(super) fn take_redial(&mut self) -> bool {
-        let callers = self.callers.values_mut().filter(|_| self.life.is_some());
-        callers.map(|caller| !std::mem::replace(&mut caller.is_vetted, true)).max() == Some(true)
-    }
-
-    /// Offers `send` the call and the answers that are due. Says whether it took them all.
-    pub(super) fn greet(
+    pub(super) fn on_challenge(
         &mut self,
-        call: impl FnOnce(u64) -> Message<'static>,
-        mut send: impl FnMut(Message) -> bool,
-    ) -> bool {
-        self.call_due = self.call_due && !send(call(self.calls));
-        for (&incarnation, caller) in self.callers.iter_mut().filter(|(_, it)| it.answer_due) {
-            if !send(Message::Answer { call: caller.call, incarnation }) {
-                return false;
-            }
-            caller.answer_due = false;
-            self.is_introduced |= self.life == Some(incarnation);
-        }
-        !self.call_due
+        connection: ConnectionId,
+        from: Incarnation,
+        number: u64,
+    ) {
+        let claimant = Claimant {
+            connection,
+            challenge: number,
+            is_response_due: true,
+            needs_reconnect: self.verified != Some(from),
+        };
+        self.claimants.insert(from, claimant);
+        self.update_epoch();
     }
 
-    fn review(&mut self) {
-        let calls_us = self.life.is_some_and(|life| self.callers.contains_key(&life));
-        self.generation.set(self.is_answered() && calls_us);
+    /// `connection` may be any connection to our server, and need not be this peer's.
+    pub(super) fn on_inbound_down(&mut self, connection: ConnectionId) {
+        self.claimants.retain(|_, claimant| claimant.connection != connection);
+        self.newest_connection
+            .retain(|&from, newest| *newest != connection || self.verified == Some(from));
+        self.update_epoch();
+    }
+
+    pub(super) fn on_response(&mut self, from: Incarnation, challenge: u64) -> Verification {
+        if challenge <= self.last_challenge_responded_to || challenge > self.last_challenge {
+            return Verification::Stale;
+        }
+        self.last_challenge_responded_to = challenge;
+        let verification = match self.verified.replace(from) {
+            None => Verification::First,
+            Some(before) if before == from => Verification::Unchanged,
+            Some(_) => Verification::Restarted,
+        };
+        let is_new = verification != Verification::Unchanged;
+        self.has_responded_to_verified &= !is_new;
+        if let Some(claimant) = self.claimants.get_mut(&from) {
+            claimant.needs_reconnect = false;
+            claimant.is_response_due |= is_new;
+        }
+        self.update_epoch();
+        verification
+    }
+
+    /// A process other than the verified one that has claimed the peer's index since the last call.
+    ///
+    /// It may be the peer's replacement. Our connection would then lead to a process that is dead or
+    /// replaced, and could take long to break by itself, so the caller looks the address up and connects
+    /// again. The response to that connection's challenge settles which of the two is the peer.
+    pub(super) fn take_new_claimant(&mut self) -> Option<Incarnation> {
+        self.verified?;
+        let mut found = None;
+        for (&incarnation, claimant) in &mut self.claimants {
+            if std::mem::take(&mut claimant.needs_reconnect) {
+                found = Some(incarnation);
+            }
+        }
+        found
+    }
+
+    /// Sends our challenge and our responses, as far as they are due.
+    ///
+    /// Every claimant gets a response, but all go to the peer's address, so only the process there
+    /// receives its own.
+    pub(super) fn send_greetings(
+        &mut self,
+        settings: SharedSettings,
+        mut send: impl FnMut(Message) -> Result<(), NoRoom>,
+    ) -> Result<(), NoRoom> {
+        if self.is_challenge_due {
+            send(Message::Challenge { number: self.last_challenge, settings })?;
+            self.is_challenge_due = false;
+        }
+        for (&to, claimant) in self.claimants.iter_mut().filter(|(_, it)| it.is_response_due) {
+            send(Message::Response { challenge: claimant.challenge, to })?;
+            claimant.is_response_due = false;
+            self.has_responded_to_verified |= self.verified == Some(to);
+        }
+        Ok(())
+    }
+
+    fn update_epoch(&mut self) {
+        let is_inbound_up = self.verified.is_some_and(|it| self.claimants.contains_key(&it));
+        if self.epoch.is_in_touch() != (self.outbound_leads_to_verified() && is_inbound_up) {
+            self.epoch = self.epoch.next();
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use microburst_transport::PeerId;
+
     use super::*;
 
-    const FIRST: u32 = 71;
-    const SECOND: u32 = 72;
+    const FIRST: Incarnation = Incarnation(71);
+    const SECOND: Incarnation = Incarnation(72);
 
     fn in_touch_with_first() -> Contact {
         let mut contact = Contact::default();
-        contact.on_up();
-        contact.on_call(PeerId(1), FIRST, 1);
-        assert!(!contact.take_redial() && !contact.generation().is_in_touch());
-        assert!(contact.on_answer(FIRST, 1) && contact.generation().is_in_touch());
+        contact.on_outbound_up();
+        contact.on_challenge(PeerId(1), FIRST, 1);
+        assert_eq!(contact.take_new_claimant(), None);
+        assert!(!contact.epoch().is_in_touch());
+        assert_eq!(contact.on_response(FIRST, 1), Verification::First);
+        assert!(contact.epoch().is_in_touch());
         contact
     }
 
     #[test]
     fn either_direction_breaks_the_contact() {
         let mut contact = in_touch_with_first();
-        contact.on_hangup(PeerId(1));
-        assert!(!contact.generation().is_in_touch());
-        contact.on_call(PeerId(2), FIRST, 2);
-        assert!(contact.generation().is_in_touch() && !contact.take_redial());
+        contact.on_inbound_down(PeerId(1));
+        assert!(!contact.epoch().is_in_touch());
+        contact.on_challenge(PeerId(2), FIRST, 2);
+        assert!(contact.epoch().is_in_touch());
+        assert_eq!(contact.take_new_claimant(), None);
 
-        contact.on_down();
-        contact.on_up();
-        assert!(!contact.generation().is_in_touch());
-        assert!(!contact.on_answer(FIRST, 2) && contact.generation().is_in_touch());
+        contact.on_outbound_down();
+        contact.on_outbound_up();
+        assert!(!contact.epoch().is_in_touch());
+        assert_eq!(contact.on_response(FIRST, 2), Verification::Unchanged);
+        assert!(contact.epoch().is_in_touch());
     }
 
     #[test]
     fn a_replaced_connections_last_messages_do_not_count() {
         let mut contact = in_touch_with_first();
-        assert!(contact.on_message(PeerId(1), FIRST) && contact.on_message(PeerId(2), FIRST));
-        contact.on_hangup(PeerId(2));
-        assert!(!contact.on_message(PeerId(1), FIRST) && contact.on_message(PeerId(1), SECOND));
+        assert_eq!(contact.on_message(PeerId(1), FIRST), Freshness::Fresh);
+        assert_eq!(contact.on_message(PeerId(2), FIRST), Freshness::Fresh);
+        contact.on_inbound_down(PeerId(2));
+        assert_eq!(contact.on_message(PeerId(1), FIRST), Freshness::Stale);
+        assert_eq!(contact.on_message(PeerId(1), SECOND), Freshness::Fresh);
     }
 
     #[test]
     fn a_second_claim_wins_only_if_the_address_leads_to_it() {
-        for (at_address, other) in [(FIRST, SECOND), (SECOND, FIRST)] {
+        let cases =
+            [(FIRST, SECOND, Verification::Unchanged), (SECOND, FIRST, Verification::Restarted)];
+        for (at_address, other, verification) in cases {
             let mut contact = in_touch_with_first();
-            contact.on_call(PeerId(2), SECOND, 1);
-            assert!(contact.take_redial() && !contact.take_redial());
-            contact.on_down();
-            contact.on_up();
-            assert_eq!(contact.on_answer(at_address, 2), at_address == SECOND);
-            for call in 0..4 {
-                assert!(!contact.on_answer(other, call));
+            contact.on_challenge(PeerId(2), SECOND, 1);
+            assert_eq!(contact.take_new_claimant(), Some(SECOND));
+            assert_eq!(contact.take_new_claimant(), None);
+            contact.on_outbound_down();
+            contact.on_outbound_up();
+            assert_eq!(contact.on_response(at_address, 2), verification);
+            for challenge in 0..4 {
+                assert_eq!(contact.on_response(other, challenge), Verification::Stale);
             }
-            assert_eq!(contact.life(), Some(at_address));
-            assert!(contact.generation().is_in_touch() && !contact.take_redial());
+            assert_eq!(contact.verified(), Some(at_address));
+            assert!(contact.epoch().is_in_touch());
+            assert_eq!(contact.take_new_claimant(), None);
         }
     }
 }

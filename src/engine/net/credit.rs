@@ -1,37 +1,57 @@
-//! Flow control for one flow, from one worker to one task. No socket and no clock.
+//! Flow control for one flow: all that one worker sends to one task of another.
 //!
-//! Both ends speak of the flow's position: the bytes sent on it since the sender started. A position
-//! covers everything before it, so a lost frame or a lost credit is made good by the next message,
-//! and no credit can leak.
+//! A flow's *position* is the number of frame bytes sent on it since the sender started. Each frame
+//! carries the position after it, and a *credit* is the position up to which the receiver has passed
+//! frames on to its task. The sender stays less than a *window* ahead of its credit.
+//!
+//! A position covers everything before it. So the next message makes up for a lost frame or a lost
+//! credit, and a broken connection can never shrink the window, as it would if credits were increments.
 
+use super::NoRoom;
+use super::contact::Freshness;
 use super::message::Progress;
 use crate::engine::flow::{Frame, Kind};
 
-/// The tuples in a frame that nothing would replay.
-fn untracked(frame: Frame) -> u64 {
+/// The tuples in `frame` that belong to no tree, so that nothing would replay them if they were lost.
+fn untracked_tuples(frame: Frame) -> u64 {
     let is_untracked = frame.header.kind() == Some(Kind::Tuples) && !frame.header.is_tracked();
     if is_untracked { frame.count.into() } else { 0 }
 }
 
+/// The sender's end of a flow.
+///
+/// Pass each frame to [`send`](Self::send) and each credit to [`on_credit`](Self::on_credit). Call
+/// [`end`](Self::end) after the last frame, and [`on_reconnect`](Self::on_reconnect) whenever the receiver
+/// may have missed something. Both make a [`Progress`] due, which [`send_progress`](Self::send_progress)
+/// sends.
+///
+/// `credited <= sent` always holds, and `sent - credited` is less than the window plus one frame.
 #[derive(Debug, Default)]
 pub(super) struct Outflow {
     sent: u64,
     credited: u64,
-    untracked: u64,
-    ended: bool,
-    /// The receiver has to be told the flow's progress.
-    announce: bool,
+    untracked_tuples: u64,
+    has_ended: bool,
+    is_progress_due: bool,
 }
 
 impl Outflow {
-    /// The position after `frame`, if it may go now. Any credit admits one frame of any size.
-    pub(super) fn admit(&self, frame: Frame, window: u64) -> Option<u64> {
-        (self.sent - self.credited < window).then(|| self.sent + frame.bytes.len() as u64)
-    }
-
-    pub(super) fn on_sent(&mut self, frame: Frame) {
-        self.sent += frame.bytes.len() as u64;
-        self.untracked += untracked(frame);
+    /// Calls `write` with the position after `frame`, if there is credit. Any credit at all admits one
+    /// frame, so a frame that is larger than the window still goes.
+    pub(super) fn send(
+        &mut self,
+        frame: Frame,
+        window: u64,
+        write: impl FnOnce(u64) -> Result<(), NoRoom>,
+    ) -> Result<(), NoRoom> {
+        if self.sent - self.credited >= window {
+            return Err(NoRoom);
+        }
+        let position = self.sent + frame.bytes.len() as u64;
+        write(position)?;
+        self.sent = position;
+        self.untracked_tuples += untracked_tuples(frame);
+        Ok(())
     }
 
     pub(super) fn on_credit(&mut self, position: u64) {
@@ -39,74 +59,101 @@ impl Outflow {
     }
 
     pub(super) fn end(&mut self) {
-        self.announce |= !std::mem::replace(&mut self.ended, true);
+        self.is_progress_due |= !std::mem::replace(&mut self.has_ended, true);
     }
 
     pub(super) fn on_reconnect(&mut self) {
-        self.announce = true;
+        self.is_progress_due = true;
     }
 
-    /// Offers `send` the progress, if it is due. Says whether nothing is left to announce.
-    pub(super) fn announce(&mut self, send: impl FnOnce(Progress) -> bool) -> bool {
-        let progress =
-            Progress { position: self.sent, untracked: self.untracked, ended: self.ended };
-        self.announce = self.announce && !send(progress);
-        !self.announce
+    /// Calls `write` with the flow's progress, if that is due.
+    pub(super) fn send_progress(
+        &mut self,
+        write: impl FnOnce(Progress) -> Result<(), NoRoom>,
+    ) -> Result<(), NoRoom> {
+        if self.is_progress_due {
+            let Self { sent: position, untracked_tuples, has_ended, .. } = *self;
+            write(Progress { position, untracked_tuples, has_ended })?;
+            self.is_progress_due = false;
+        }
+        Ok(())
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.ended
+        self.has_ended
     }
 
-    pub(super) fn is_complete(&self) -> bool {
-        self.ended && !self.announce
+    pub(super) fn has_sent_its_end(&self) -> bool {
+        self.has_ended && !self.is_progress_due
     }
 }
 
+/// The receiver's end of a flow.
+///
+/// Pass each frame to [`on_data`](Self::on_data) and each progress report to
+/// [`on_progress`](Self::on_progress). Once every frame has reached the task's ring, ask for the
+/// [`credit_due`](Self::credit_due), send it, and call [`on_credit_sent`](Self::on_credit_sent).
+///
+/// `credited <= received` always holds. `received` only grows until the sender restarts, so no frame is
+/// delivered twice. Each untracked tuple is either delivered or counted as lost, once.
 #[derive(Debug, Default)]
 pub(super) struct Inflow {
     received: u64,
     credited: u64,
-    untracked: u64,
-    pub(super) ended: bool,
+    /// Those that were delivered, and those that were reported lost.
+    untracked_tuples: u64,
+    has_ended: bool,
+}
+
+/// What a progress report told the receiver.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ProgressNews {
+    /// The untracked tuples that were sent, never arrived, and have not been reported before.
+    pub(super) lost_tuples: u64,
+    pub(super) has_just_ended: bool,
 }
 
 impl Inflow {
-    /// Says whether the frame is new.
-    pub(super) fn on_data(&mut self, position: u64, frame: Frame) -> bool {
-        let is_new = position > self.received;
-        if is_new {
-            self.received = position;
-            self.untracked = self.untracked.saturating_add(untracked(frame));
+    pub(super) fn on_data(&mut self, position: u64, frame: Frame) -> Freshness {
+        if self.has_ended || position <= self.received {
+            return Freshness::Stale;
         }
-        is_new
+        self.received = position;
+        self.untracked_tuples = self.untracked_tuples.saturating_add(untracked_tuples(frame));
+        Freshness::Fresh
     }
 
-    /// Returns the number of untracked tuples that this shows to be lost.
-    pub(super) fn on_progress(&mut self, progress: Progress) -> u64 {
+    pub(super) fn on_progress(&mut self, progress: Progress) -> ProgressNews {
         self.received = self.received.max(progress.position);
-        // The sender has reconnected, perhaps as the last credit was lost.
+        // A sender reports its progress after a reconnect, which may have lost our last credit.
         self.on_reconnect();
-        let lost = progress.untracked.saturating_sub(self.untracked);
-        self.untracked += lost;
-        lost
+        let lost_tuples = progress.untracked_tuples.saturating_sub(self.untracked_tuples);
+        self.untracked_tuples += lost_tuples;
+        let has_just_ended = progress.has_ended && !self.has_ended;
+        self.has_ended |= progress.has_ended;
+        ProgressNews { lost_tuples, has_just_ended }
     }
 
+    /// Forgets which credit was sent, so that it is sent again.
     pub(super) fn on_reconnect(&mut self) {
         self.credited = 0;
     }
 
-    pub(super) fn has_carried_untracked(&self) -> bool {
-        self.untracked > 0
-    }
-
     /// The sender is a new process, which counts from zero. A flow that has ended stays so.
     pub(super) fn on_restart(&mut self) {
-        *self = Self { ended: self.ended, ..Self::default() };
+        *self = Self { has_ended: self.has_ended, ..Self::default() };
     }
 
-    /// The credit to send, once all that was received has been passed on. A sender stalls only a whole
-    /// window ahead, so a quarter of one is soon enough.
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub(super) fn has_carried_untracked_tuples(&self) -> bool {
+        self.untracked_tuples > 0
+    }
+
+    /// A sender stalls only when it is a whole window ahead, so a credit for each quarter of one keeps
+    /// it going, with few messages.
     pub(super) fn credit_due(&self, window: u64) -> Option<u64> {
         (self.received - self.credited >= window.div_ceil(4)).then_some(self.received)
     }
@@ -152,25 +199,30 @@ mod tests {
                     }
                     2..50 => {
                         let next = frame(rng.usize(16..300));
-                        sender.announce(|progress| {
+                        let report = |progress| {
                             forth.push_back(Err(progress));
-                            true
-                        });
+                            Ok(())
+                        };
+                        sender.send_progress(report).unwrap();
+                        let write = |position| {
+                            forth.push_back(Ok((position, next)));
+                            Ok(())
+                        };
                         if unsent == 0 {
                             sender.end();
-                        } else if let Some(position) = sender.admit(next, WINDOW) {
-                            sender.on_sent(next);
-                            forth.push_back(Ok((position, next)));
+                        } else if sender.send(next, WINDOW, write).is_ok() {
                             unsent -= 1;
                         }
                     }
                     50..90 => match forth.pop_front() {
                         Some(Ok((position, frame))) => {
-                            delivered += u64::from(receiver.on_data(position, frame))
+                            delivered +=
+                                u64::from(receiver.on_data(position, frame) == Freshness::Fresh)
                         }
                         Some(Err(progress)) => {
-                            lost += receiver.on_progress(progress);
-                            if progress.ended {
+                            let news = receiver.on_progress(progress);
+                            lost += news.lost_tuples;
+                            if news.has_just_ended {
                                 break;
                             }
                         }

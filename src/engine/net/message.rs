@@ -1,32 +1,42 @@
 //! What workers say to each other: one of these is the payload of each transport message.
 //!
-//! ```text
-//! envelope  version u8, kind u8, worker u16, incarnation u32, number u64
-//! 1 data      number: the flow's position after this frame;  then the frame
-//! 2 progress  number: the flow's position;  then untracked tuples so far u64, ended u8
-//! 3 credit    number: the position passed on;  then the incarnation that it answers u32
-//! 4 status    number: 1 to ask for a drain;  then the phase u8, and why in UTF-8
-//! 5 call      number: the connection's;  then the terms, 4 × u64
-//! 6 answer    number: the call's;  then the incarnation that it answers u32
-//! 7 view      number: 0;  then a generation u32 for each worker
-//! ```
-//!
-//! Numbers are little-endian. A flow is all that one worker sends to one task, which the transport
-//! message names, and its position counts frame bytes.
+//! `docs/workers.md` lays out the bytes.
 
-use super::terms::Terms;
+use super::shared_settings::SharedSettings;
 use crate::engine::flow::{Frame, Kind};
 
 pub(crate) const VERSION: u8 = 1;
 const ENVELOPE: usize = 16;
 
-/// One life of one worker.
+/// The second byte of the envelope.
+mod kind {
+    pub(super) const DATA: u8 = 1;
+    pub(super) const PROGRESS: u8 = 2;
+    pub(super) const CREDIT: u8 = 3;
+    pub(super) const STATUS: u8 = 4;
+    pub(super) const CHALLENGE: u8 = 5;
+    pub(super) const RESPONSE: u8 = 6;
+    pub(super) const VIEW: u8 = 7;
+}
+
+/// One start of one worker's process. It is a random number, so it needs no storage and no clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Incarnation(pub(super) u32);
+
+impl Incarnation {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        Some(Self(u32::from_le_bytes(bytes.try_into().ok()?)))
+    }
+}
+
+/// Who a message claims to be from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Sender {
     pub(super) worker: u16,
-    pub(super) incarnation: u32,
+    pub(super) incarnation: Incarnation,
 }
 
+/// How far a worker's run has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
     Running,
@@ -35,49 +45,46 @@ pub(crate) enum Phase {
     Aborted,
 }
 
+/// All that has been sent on a flow so far. From it the receiver works out what it missed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Progress {
     pub(super) position: u64,
-    pub(super) untracked: u64,
-    pub(super) ended: bool,
+    pub(super) untracked_tuples: u64,
+    pub(super) has_ended: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Message<'a> {
-    Data {
-        position: u64,
-        frame: Frame<'a>,
-    },
+    /// A frame for the task that the transport message names, and the flow's position after it.
+    Data { position: u64, frame: Frame<'a> },
+    /// Sent on each flow after a reconnect, and at its end.
     Progress(Progress),
-    Credit {
-        position: u64,
-        incarnation: u32,
-    },
-    /// `problem` is empty while the worker's run is complete.
-    Status {
-        asks_to_drain: bool,
-        phase: Phase,
-        problem: &'a str,
-    },
-    Call {
-        call: u64,
-        terms: Terms,
-    },
-    Answer {
-        call: u64,
-        incarnation: u32,
-    },
+    /// A restarted sender counts positions from zero again, so a credit names whom it is for.
+    Credit { position: u64, to: Incarnation },
+    /// `problem` is the first problem of the sender's run, and empty if there is none.
+    Status { asks_to_drain: bool, phase: Phase, problem: &'a str },
+    /// The first message on each connection. Whoever receives it responds on a connection of its own.
+    Challenge { number: u64, settings: SharedSettings },
+    /// Proves to the incarnation `to` that its challenge reached the sender.
+    Response { challenge: u64, to: Incarnation },
+    /// The sender's [`ContactEpoch`](super::recovery::ContactEpoch) with each worker.
     View(&'a [[u8; 4]]),
 }
+
+/// Why a message was discarded, in words that follow "the last one".
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Unusable(pub(super) &'static str);
 
 impl<'a> Message<'a> {
     pub(crate) fn parse(payload: &'a [u8]) -> Option<(Sender, Self)> {
         let (envelope, body) = payload.split_first_chunk::<ENVELOPE>()?;
         let word = u128::from_le_bytes(*envelope);
-        let sender = Sender { worker: (word >> 16) as u16, incarnation: (word >> 32) as u32 };
+        let incarnation = Incarnation((word >> 32) as u32);
+        let sender = Sender { worker: (word >> 16) as u16, incarnation };
         let number = (word >> 64) as u64;
         let message = match (envelope[0], envelope[1], body) {
-            (VERSION, 1, _) => {
+            (VERSION, kind::DATA, _) => {
+                // These kinds steer a task, so only this process may write them to its rings.
                 let travels = |kind| {
                     !matches!(
                         kind,
@@ -89,28 +96,26 @@ impl<'a> Message<'a> {
                     .filter(|it| is_whole(it) && it.header.kind().is_some_and(travels))?;
                 Self::Data { position: number, frame }
             }
-            (VERSION, 2, [untracked @ .., ended]) => Self::Progress(Progress {
+            (VERSION, kind::PROGRESS, [untracked @ .., ended]) => Self::Progress(Progress {
                 position: number,
-                untracked: u64::from_le_bytes(untracked.try_into().ok()?),
-                ended: *ended != 0,
+                untracked_tuples: u64::from_le_bytes(untracked.try_into().ok()?),
+                has_ended: *ended != 0,
             }),
-            (VERSION, 3, _) => Self::Credit {
-                position: number,
-                incarnation: u32::from_le_bytes(body.try_into().ok()?),
-            },
-            (VERSION, 4, [phase, problem @ ..]) => Self::Status {
+            (VERSION, kind::CREDIT, _) => {
+                Self::Credit { position: number, to: Incarnation::parse(body)? }
+            }
+            (VERSION, kind::STATUS, [phase, problem @ ..]) => Self::Status {
                 asks_to_drain: number != 0,
                 phase: *[Phase::Running, Phase::Done, Phase::Aborted].get(usize::from(*phase))?,
                 problem: str::from_utf8(problem).ok()?,
             },
-            (VERSION, 5, _) => {
-                Self::Call { call: number, terms: Terms(chunks(body)?.try_into().ok()?) }
+            (VERSION, kind::CHALLENGE, _) => {
+                Self::Challenge { number, settings: SharedSettings(chunks(body)?.try_into().ok()?) }
             }
-            (VERSION, 6, _) => Self::Answer {
-                call: number,
-                incarnation: u32::from_le_bytes(body.try_into().ok()?),
-            },
-            (VERSION, 7, _) => Self::View(chunks(body)?),
+            (VERSION, kind::RESPONSE, _) => {
+                Self::Response { challenge: number, to: Incarnation::parse(body)? }
+            }
+            (VERSION, kind::VIEW, _) => Self::View(chunks(body)?),
             _ => return None,
         };
         Some((sender, message))
@@ -120,25 +125,33 @@ impl<'a> Message<'a> {
     pub(super) fn encode<R>(self, sender: Sender, write: impl FnOnce([&[u8]; 3]) -> R) -> R {
         let envelope = |kind: u8, number: u64| {
             let low = u64::from(VERSION) | u64::from(kind) << 8 | u64::from(sender.worker) << 16;
-            (u128::from(low | u64::from(sender.incarnation) << 32) | u128::from(number) << 64)
+            (u128::from(low | u64::from(sender.incarnation.0) << 32) | u128::from(number) << 64)
                 .to_le_bytes()
         };
         match self {
-            Self::Data { position, frame } => write([&envelope(1, position), frame.bytes, &[]]),
-            Self::Progress(Progress { position, untracked, ended }) => {
-                write([&envelope(2, position), &untracked.to_le_bytes(), &[ended.into()]])
+            Self::Data { position, frame } => {
+                write([&envelope(kind::DATA, position), frame.bytes, &[]])
             }
-            Self::Credit { position, incarnation } => {
-                write([&envelope(3, position), &incarnation.to_le_bytes(), &[]])
+            Self::Progress(Progress { position, untracked_tuples, has_ended }) => write([
+                &envelope(kind::PROGRESS, position),
+                &untracked_tuples.to_le_bytes(),
+                &[has_ended.into()],
+            ]),
+            Self::Credit { position, to } => {
+                write([&envelope(kind::CREDIT, position), &to.0.to_le_bytes(), &[]])
             }
-            Self::Status { asks_to_drain, phase, problem } => {
-                write([&envelope(4, asks_to_drain.into()), &[phase as u8], problem.as_bytes()])
+            Self::Status { asks_to_drain, phase, problem } => write([
+                &envelope(kind::STATUS, asks_to_drain.into()),
+                &[phase as u8],
+                problem.as_bytes(),
+            ]),
+            Self::Challenge { number, settings } => {
+                write([&envelope(kind::CHALLENGE, number), settings.0.as_flattened(), &[]])
             }
-            Self::Call { call, terms } => write([&envelope(5, call), terms.0.as_flattened(), &[]]),
-            Self::Answer { call, incarnation } => {
-                write([&envelope(6, call), &incarnation.to_le_bytes(), &[]])
+            Self::Response { challenge, to } => {
+                write([&envelope(kind::RESPONSE, challenge), &to.0.to_le_bytes(), &[]])
             }
-            Self::View(view) => write([&envelope(7, 0), view.as_flattened(), &[]]),
+            Self::View(view) => write([&envelope(kind::VIEW, 0), view.as_flattened(), &[]]),
         }
     }
 }

@@ -1,17 +1,46 @@
-//! The engine across workers: frames, credits and end markers over any transport.
+//! The engine across workers: it carries frames between processes, over any transport.
 //!
-//! Each worker binds one connection and opens one to every peer. What a worker says about a flow is
-//! cumulative, so after a reconnect it only has to say it again.
+//! `docs/workers.md` defines the terms used here and follows a restart through these files.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `network` | The one type that an executor steps. It owns the server, the peers and the guests |
+//! | `peer` | Everything about one other worker: what is sent to it, and what its messages do |
+//! | `contact` | Which incarnation a peer is, by challenge and response. It fences all others |
+//! | `credit` | Flow control, and the count of what a broken connection lost |
+//! | `recovery` | Which spouts must fail their trees and pause, and when they may go on |
+//! | `message`, `shared_settings` | The bytes that workers exchange |
+//! | `outbound` | Our connection to one peer |
+//! | [`traffic`] | The handshake, and the public API for reading recorded messages |
+//!
+//! `contact`, `credit` and `recovery` hold no socket and no clock, so their tests drive them directly.
 
 mod contact;
 mod credit;
 mod message;
 mod network;
+mod outbound;
 mod peer;
 mod recovery;
-mod terms;
+mod shared_settings;
 pub mod traffic;
-mod wire;
 
 pub(crate) use message::{Message, envelop};
 pub(crate) use network::{Network, NetworkWiring};
+
+/// The transport's number for one connection to our server. Later connections have higher numbers.
+/// The transport calls it a peer, but here a peer is a worker, which makes many connections in a run.
+type ConnectionId = microburst_transport::PeerId;
+
+/// Whether a call got anything done. An executor sleeps only after a step in which nothing did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+enum Activity {
+    Idle,
+    Worked,
+}
+
+/// The send buffer or the credit has no room. What was to be sent stays due, and is offered again in
+/// the next step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct NoRoom;

@@ -79,6 +79,12 @@ impl Cluster {
 
     /// How many bytes a worker may have under way to one remote task. Every worker must be told the
     /// same. Default: 1 MiB.
+    ///
+    /// One worker can send one task at most this much in each round trip. So take the rate that you want
+    /// for such a pair, times the round trip, times 2 for the delay of credits: 1 MiB suits 500 MB/s at
+    /// 1 ms, but only 10 MB/s at 50 ms. The price is memory and queueing. A slow task has up to this much,
+    /// and one frame, waiting from each worker that sends to it, and that wait counts towards the message
+    /// timeout.
     pub fn credit_bytes(self, credit_bytes: u64) -> Self {
         Self { credit_bytes, ..self }
     }

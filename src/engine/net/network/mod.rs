@@ -1,4 +1,4 @@
-//! The agent that an executor steps to move frames between rings and the transport.
+//! Moves frames between this worker's rings and the transport.
 
 mod receiving;
 
@@ -7,22 +7,22 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use microburst_transport::{Batch, IConnection, IContext, PeerId};
+use microburst_transport::{Batch, IConnection, IContext};
 
-use super::message::{Phase, Sender};
-use super::peer::{Downlink, Local, Peer, Uplink};
-use super::recovery::{Generation, Recovery};
-use super::terms::Terms;
-use super::traffic;
-use super::wire::Wire;
+use super::message::{Incarnation, Phase, Sender, Unusable};
+use super::outbound::Outbound;
+use super::peer::{Peer, ThisWorker, ToLocalTask, ToRemoteTask};
+use super::recovery::{ContactEpoch, Recovery};
+use super::shared_settings::SharedSettings;
+use super::{Activity, ConnectionId, traffic};
 use crate::engine::base::TaskId;
 use crate::engine::flow::{Inlet, LinkId, Outbox};
 use crate::engine::plan::{Cluster, Problem, StartError};
 use crate::engine::run::{Mode, RunState};
 
-/// How long the last word to a peer may take, in good order and after an abort.
-const FAREWELL: Duration = Duration::from_secs(2);
-const HASTY_FAREWELL: Duration = Duration::from_millis(50);
+/// How long the peers get to read our final status.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT_AFTER_ABORT: Duration = Duration::from_millis(50);
 /// How far the connections' counters in a snapshot may lag.
 const STATS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -37,33 +37,53 @@ pub(crate) struct NetworkWiring {
     pub(crate) fed_by_guests: Vec<TaskId>,
 }
 
+/// This worker's server, its connections to all its peers, and the rings between them and its tasks.
+///
+/// It has no thread. One executor steps it after its tasks, and sleeps in it when there is no work.
+///
+/// # Calls
+///
+/// 1. [`start`](Self::start) binds the server and begins to connect. It does not wait for the peers.
+/// 2. [`step`](Self::step), over and over. It never blocks. After a step that did no work, the executor
+///    may [`sleep`](Self::sleep), but no later than the [`timer`](Self::timer).
+/// 3. [`close`](Self::close), once it [`is_finished`](Self::is_finished) or the run is aborted.
+///
+/// # Invariants
+///
+/// - The server is read in every step, whatever the tasks do, so a slow task never delays another's
+///   frames or a credit. Credits bound what can then wait for its ring.
+/// - Every frame from outside is marked untrusted, so its task validates it.
+/// - A message that cannot be used is counted, and makes the run incomplete.
+/// - Our phase goes from running to done only when every local task has closed and every outgoing flow has
+///   sent its end. The network is finished when every peer has also said that it is done, so no worker exits
+///   while another may still need it.
 pub(crate) struct Network {
     run: Arc<RunState>,
-    local: Local,
+    this: ThisWorker,
     cluster: Cluster,
     context: Box<dyn IContext>,
     server: Box<dyn IConnection>,
     batch: Batch,
     outbox: Outbox,
     peers: BTreeMap<usize, Peer>,
-    /// The connections to us that are up, other than guests'.
-    members: BTreeSet<PeerId>,
+    /// The connections to our server that are up, other than guests'.
+    worker_connections: BTreeSet<ConnectionId>,
     /// Something has happened that may have made or broken a contact.
-    review_due: bool,
+    is_review_due: bool,
     recovery: Recovery<LinkId>,
     stats_due: Option<Instant>,
     guests: Guests,
     /// The number of messages that could not be used, and why the last one could not.
-    discarded: (u64, &'static str),
+    discarded: Option<(u64, Unusable)>,
 }
 
 #[derive(Default)]
 struct Guests {
     /// Emptied when the run drains, which lets the bolts end.
     links: BTreeMap<TaskId, LinkId>,
-    connected: BTreeSet<PeerId>,
+    connected: BTreeSet<ConnectionId>,
     /// Connections that have ended, whose last messages may not have been received yet.
-    departed: Vec<PeerId>,
+    departed: Vec<ConnectionId>,
 }
 
 impl Network {
@@ -81,7 +101,8 @@ impl Network {
         };
         let handshake = traffic::handshake(&run.graph);
         let server = context.bind(&handshake, cluster.endpoint(cluster.worker)?.1)?;
-        let sender = Sender { worker: cluster.worker as u16, incarnation: run.next_seed() as u32 };
+        let incarnation = Incarnation(run.next_seed() as u32);
+        let sender = Sender { worker: cluster.worker as u16, incarnation };
 
         let mut peers = BTreeMap::new();
         let mut reach = BTreeMap::<TaskId, BTreeSet<usize>>::new();
@@ -89,22 +110,27 @@ impl Network {
             fed_by_worker.into_iter().enumerate().filter(|(it, _)| *it != cluster.worker)
         {
             let (host, port) = cluster.endpoint(worker)?;
-            let wire = Wire::new(context.connect(&handshake, host, port)?, sender);
-            // A worker sends a spout acks, and so feeds those whose trees can reach it.
+            let outbound = Outbound::new(context.connect(&handshake, host, port)?, sender);
+            // All that a worker sends to a spout is acks and fails, so that spout's trees can reach it.
             for &spout in fed.iter().filter(|&&task| run.graph.component_of(task).is_spout) {
                 reach.entry(spout).or_default().extend([cluster.worker, worker]);
             }
             let theirs =
                 outgoing.iter_mut().filter(|(task, _)| run.placement.worker_of(**task) == worker);
-            let uplinks = theirs.map(|(&task, inlets)| {
-                (task, Uplink { inlets: std::mem::take(inlets), flow: Default::default() })
+            let to_its_tasks = theirs.map(|(&task, inlets)| {
+                (task, ToRemoteTask { inlets: std::mem::take(inlets), flow: Default::default() })
             });
-            let downlinks = fed
+            let to_our_tasks = fed
                 .into_iter()
-                .map(|task| (task, Downlink { link: feed(task), flow: Default::default() }));
+                .map(|task| (task, ToLocalTask { link: feed(task), flow: Default::default() }));
             let name = (worker, cluster.addresses[worker].as_str());
-            let peer =
-                Peer::new(name, wire, uplinks.collect(), downlinks.collect(), run.clock.now());
+            let peer = Peer::new(
+                name,
+                outbound,
+                to_its_tasks.collect(),
+                to_our_tasks.collect(),
+                run.clock.now(),
+            );
             peers.insert(worker, peer);
         }
         let links = fed_by_guests.into_iter().map(|task| (task, feed(task))).collect();
@@ -116,9 +142,9 @@ impl Network {
         outbox.publish();
         run.set_connected(peers.is_empty());
 
-        let local = Local {
+        let this = ThisWorker {
             sender,
-            terms: Terms::new(run, cluster),
+            settings: SharedSettings::new(run, cluster),
             window: cluster.credit_bytes,
             phase: Phase::Running,
             asks_to_drain: false,
@@ -127,35 +153,37 @@ impl Network {
         };
         Ok(Self {
             run: Arc::clone(run),
-            local,
+            this,
             cluster: cluster.clone(),
             context,
             server,
             batch: Batch::new(),
             outbox,
             peers,
-            members: BTreeSet::new(),
-            review_due: false,
+            worker_connections: BTreeSet::new(),
+            is_review_due: false,
             recovery,
             stats_due: None,
             guests: Guests { links, ..Guests::default() },
-            discarded: (0, ""),
+            discarded: None,
         })
     }
 
-    /// Sends first, since a task has just produced; then receives, for the tasks' next turns.
+    /// Sends what the tasks have just produced, then receives for their next turns. Returns whether it
+    /// did any work.
     pub(crate) fn step(&mut self, now: Instant, mode: Mode) -> bool {
         let mut worked = self.outbox.drain_spills();
-        self.local.asks_to_drain = mode == Mode::Draining && self.cluster.drain_together;
+        self.this.asks_to_drain = mode == Mode::Draining && self.cluster.drain_together;
         for peer in self.peers.values_mut() {
-            worked |= peer.send(&self.local, &self.outbox, &self.run);
+            worked |= peer.send(&self.this, &self.outbox, &self.run) == Activity::Worked;
         }
-        worked |= self.drive(Duration::ZERO);
+        worked |= self.drive(Duration::ZERO) == Activity::Worked;
         let received = self.receive();
         for peer in self.peers.values_mut() {
-            self.review_due |= peer.watch(now, self.cluster.peer_timeout, &self.run);
+            let watched = peer.watch(now, self.cluster.peer_timeout, &self.run);
+            self.is_review_due |= watched == Activity::Worked;
         }
-        if std::mem::take(&mut self.review_due) {
+        if std::mem::take(&mut self.is_review_due) {
             self.review_contacts(now);
             worked = true;
         }
@@ -164,13 +192,13 @@ impl Network {
             let links = std::mem::take(&mut self.guests.links);
             links.into_values().for_each(|link| self.outbox.remove_writer(link));
         }
-        let is_running = self.local.phase == Phase::Running;
+        let is_running = self.this.phase == Phase::Running;
         if is_running
             && self.run.all_tasks_closed()
-            && self.peers.values().all(Peer::has_sent_everything)
+            && self.peers.values().all(Peer::has_been_sent_everything)
         {
             self.report_discarded();
-            (self.local.phase, worked) = (Phase::Done, true);
+            (self.this.phase, worked) = (Phase::Done, true);
         }
         worked |= self.outbox.publish() | received.is_some_and(|messages| messages > 0);
         match self.stats_due {
@@ -185,29 +213,29 @@ impl Network {
     fn record_stats(&mut self) {
         self.stats_due = None;
         for (&worker, peer) in &self.peers {
-            self.run.record_peer(worker, peer.wire.stats());
+            self.run.record_peer(worker, peer.outbound.stats());
         }
     }
 
-    /// Brings our view up to date, and the spouts and the peers with it.
+    /// Works out our view from the contacts, and passes any change on to the spouts and the peers.
     #[cold]
     fn review_contacts(&mut self, now: Instant) {
         let own = self.cluster.worker;
-        let mut view = vec![Generation::default(); self.cluster.addresses.len()];
+        let mut view = vec![ContactEpoch::default(); self.cluster.addresses.len()];
         let mut mark = |link, kind| self.outbox.push_marker(link, kind);
         for (&worker, peer) in &mut self.peers {
-            if peer.contact.take_redial() {
+            if peer.contact.take_new_claimant().is_some() {
                 let connection = self.cluster.endpoint(worker).and_then(|(host, port)| {
                     Ok(self.context.connect(&traffic::handshake(&self.run.graph), host, port)?)
                 });
                 match connection {
-                    Ok(connection) => peer.redial(connection),
+                    Ok(connection) => peer.reconnect(connection),
                     Err(error) => self.run.abort(transport_failed(error)),
                 }
             }
-            peer.note_contact(now);
-            view[worker] = peer.contact.generation();
-            // What it said before we lost touch no longer holds, and it will say what does.
+            peer.update_absence(now);
+            view[worker] = peer.contact.epoch();
+            // Its view may change while we cannot hear it. It sends a new one when we are back in touch.
             let was_in_touch =
                 self.recovery.view(own).get(worker).is_some_and(|it| it.is_in_touch());
             if was_in_touch && !view[worker].is_in_touch() {
@@ -215,52 +243,55 @@ impl Network {
             }
         }
         if view != self.recovery.view(own) {
-            self.local.view = view.iter().map(|generation| generation.0.to_le_bytes()).collect();
-            self.peers.values_mut().for_each(|peer| peer.view_due = true);
+            self.this.view = view.iter().map(|epoch| epoch.0.to_le_bytes()).collect();
+            self.peers.values_mut().for_each(|peer| peer.is_view_due = true);
             self.run.set_connected(self.peers.keys().all(|&worker| view[worker].is_in_touch()));
             self.recovery.update(own, view, mark);
         }
         self.record_stats();
     }
 
-    fn drive(&mut self, timeout: Duration) -> bool {
-        self.context.drive(timeout).unwrap_or_else(|error| {
-            self.run.abort(transport_failed(error));
-            true
-        })
+    fn drive(&mut self, timeout: Duration) -> Activity {
+        match self.context.drive(timeout) {
+            Ok(false) => return Activity::Idle,
+            Ok(true) => {}
+            Err(error) => self.run.abort(transport_failed(error)),
+        }
+        Activity::Worked
     }
 
     /// Sleeps until the transport has news or the executor's bell rings.
     pub(crate) fn sleep(&mut self, timeout: Duration) {
-        self.drive(timeout);
+        _ = self.drive(timeout);
     }
 
     fn report_discarded(&mut self) {
-        if let (messages @ 1.., cause) = std::mem::take(&mut self.discarded) {
+        if let Some((messages, Unusable(cause))) = self.discarded.take() {
             self.run.report(Problem::Discarded { messages, cause: cause.into() });
         }
     }
 
+    /// When it next needs a step, even if nothing arrives.
     pub(crate) fn timer(&self) -> Option<Instant> {
         let deadlines = self.peers.values().filter_map(|it| it.deadline(self.cluster.peer_timeout));
         deadlines.chain(self.stats_due).min()
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.local.phase == Phase::Done && self.peers.values().all(Peer::has_passed_barrier)
+        self.this.phase == Phase::Done && self.peers.values().all(Peer::has_passed_barrier)
     }
 
-    /// Says a last word to every peer. Before the barrier, that word is that we have aborted.
+    /// Sends every peer our final status: done if the network is finished, and otherwise aborted.
     pub(crate) fn close(mut self) {
-        let timeout = if self.is_finished() { FAREWELL } else { HASTY_FAREWELL };
+        let timeout = if self.is_finished() { CLOSE_TIMEOUT } else { CLOSE_TIMEOUT_AFTER_ABORT };
         if !self.is_finished() {
-            self.local.phase = Phase::Aborted;
+            self.this.phase = Phase::Aborted;
         }
         self.report_discarded();
         let deadline = self.run.clock.now() + timeout;
         for peer in self.peers.into_values() {
             peer.close(
-                &self.local,
+                &self.this,
                 deadline.saturating_duration_since(self.run.clock.now()),
                 &self.run,
             );

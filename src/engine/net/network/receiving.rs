@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use microburst_transport::{Event, MessageRef, PeerId, Reason, Role};
+use microburst_transport::{Event, MessageRef, Reason, Role};
 
 use super::Network;
 use crate::engine::base::TaskId;
 use crate::engine::flow::Kind;
-use crate::engine::net::message::{Message, Sender};
-use crate::engine::net::recovery::Generation;
+use crate::engine::net::ConnectionId;
+use crate::engine::net::contact::Freshness;
+use crate::engine::net::message::{Message, Sender, Unusable};
+use crate::engine::net::recovery::ContactEpoch;
 
 impl Network {
     /// Handles one batch and returns its size, or `None` while guests are being held back.
@@ -31,7 +33,8 @@ impl Network {
         }
         for message in batch.iter() {
             if let Err(cause) = self.deliver(message) {
-                self.discarded = (self.discarded.0 + 1, cause);
+                let earlier = self.discarded.map_or(0, |(count, _)| count);
+                self.discarded = Some((earlier + 1, cause));
             }
         }
         batch.clear();
@@ -44,31 +47,33 @@ impl Network {
             Event::Up { peer, handshake: Some(handshake), .. } if handshake.role == Role::Guest => {
                 self.guests.connected.insert(peer);
             }
-            Event::Up { peer, .. } => _ = self.members.insert(peer),
-            Event::Down { peer: connection, .. } if self.members.remove(&connection) => {
-                self.peers.values_mut().for_each(|peer| peer.contact.on_hangup(connection));
-                self.review_due = true;
+            Event::Up { peer, .. } => _ = self.worker_connections.insert(peer),
+            Event::Down { peer: connection, .. } if self.worker_connections.remove(&connection) => {
+                self.peers.values_mut().for_each(|peer| peer.contact.on_inbound_down(connection));
+                self.is_review_due = true;
             }
             Event::Down { peer, .. } => self.guests.departed.push(peer),
             Event::Refused { address, reason } => {
                 tracing::warn!(%address, %reason, "refused a connection");
-                // It may be a stranger, so it only serves to explain a peer that never comes up.
+                // We cannot tell who it was, so this ends nothing. It may explain a peer's absence later.
                 if matches!(reason, Reason::Mismatch(_)) {
                     self.peers
                         .values_mut()
-                        .for_each(|peer| peer.difference = Some(reason.to_string()));
+                        .for_each(|peer| peer.mismatch = Some(reason.to_string()));
                 }
             }
             _ => {}
         }
     }
 
-    fn deliver(&mut self, received: MessageRef) -> Result<(), &'static str> {
-        let (sender, message) = Message::parse(received.payload).ok_or("was malformed")?;
-        let task =
-            TaskId(received.task.try_into().map_err(|_| "was for a task that cannot exist")?);
+    fn deliver(&mut self, received: MessageRef) -> Result<(), Unusable> {
+        let (sender, message) =
+            Message::parse(received.payload).ok_or(Unusable("was malformed"))?;
+        let task = TaskId(
+            received.task.try_into().map_err(|_| Unusable("was for a task that cannot exist"))?,
+        );
         if !self.guests.connected.contains(&received.peer) {
-            return self.deliver_from_member((received.peer, sender), task, message);
+            return self.deliver_from_worker((received.peer, sender), task, message);
         }
         let frame = match message {
             Message::Data { frame, .. } if frame.header.kind() == Some(Kind::Tuples) => frame,
@@ -78,51 +83,54 @@ impl Network {
             .guests
             .links
             .get(&task)
-            .ok_or("was a guest's, for a bolt that is not running here")?;
-        if !self.peers.is_empty() && self.outbox.spilled(link) as u64 > self.local.window {
-            return Err("was a guest's, for a bolt that could not keep up");
+            .ok_or(Unusable("was a guest's, for a bolt that is not running here"))?;
+        if !self.peers.is_empty() && self.outbox.spilled(link) as u64 > self.this.window {
+            return Err(Unusable("was a guest's, for a bolt that could not keep up"));
         }
         self.outbox.push_frame(link, frame.header.of_guest(), frame);
         Ok(())
     }
 
-    fn deliver_from_member(
+    fn deliver_from_worker(
         &mut self,
-        (connection, Sender { worker, incarnation }): (PeerId, Sender),
+        (connection, Sender { worker, incarnation }): (ConnectionId, Sender),
         task: TaskId,
         message: Message,
-    ) -> Result<(), &'static str> {
-        let (local, run) = (&self.local, &self.run);
+    ) -> Result<(), Unusable> {
+        let (this, run) = (&self.this, &self.run);
         let Some(peer) = self.peers.get_mut(&worker.into()) else {
-            // A worker of a larger cluster. It is never answered, so it has nothing to lose here.
+            // A worker that was told of more workers than we were. It gets no response, so it sends no frame.
             match message {
-                Message::Call { terms, .. } => {
-                    let difference = local.terms.difference(terms);
+                Message::Challenge { settings, .. } => {
+                    let difference = this.settings.difference(settings);
                     tracing::warn!(worker, difference, "refused a worker with no place here");
                 }
                 Message::Status { .. } => {}
-                _ => return Err("came from an unknown worker"),
+                _ => return Err(Unusable("came from an unknown worker")),
             }
             return Ok(());
         };
-        if !peer.contact.on_message(connection, incarnation) {
+        if peer.contact.on_message(connection, incarnation) == Freshness::Stale {
             return Ok(());
         }
         match message {
-            Message::Call { call, terms } if self.members.contains(&connection) => {
-                peer.on_call((connection, incarnation), (call, terms), local, run);
+            // A challenge from a connection that has already ended must not count as being connected.
+            Message::Challenge { number, settings }
+                if self.worker_connections.contains(&connection) =>
+            {
+                peer.on_challenge((connection, incarnation), (number, settings), this, run);
             }
-            Message::Answer { call, incarnation: ours } if ours == local.sender.incarnation => {
-                peer.on_answer(incarnation, call, local, run);
+            Message::Response { challenge, to } if to == this.sender.incarnation => {
+                peer.on_response(incarnation, challenge, this, run);
             }
-            Message::View(view) if peer.contact.life() == Some(incarnation) => {
-                let view = view.iter().map(|&it| Generation(u32::from_le_bytes(it))).collect();
+            Message::View(view) if peer.contact.verified() == Some(incarnation) => {
+                let view = view.iter().map(|&it| ContactEpoch(u32::from_le_bytes(it))).collect();
                 let mark = |link, kind| self.outbox.push_marker(link, kind);
                 self.recovery.update(worker.into(), view, mark);
             }
-            _ => return peer.receive((incarnation, task, message), local, &mut self.outbox, run),
+            _ => return peer.receive((incarnation, task, message), this, &mut self.outbox, run),
         }
-        self.review_due = true;
+        self.is_review_due = true;
         Ok(())
     }
 }

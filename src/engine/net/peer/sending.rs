@@ -1,123 +1,146 @@
-//! What is sent to a peer, in the order that it must hear it.
+//! What is sent to a peer, in the order that it must hear it: our challenge and responses, our view,
+//! each flow's frames and progress, credits, and last our status.
 
 use std::time::Duration;
 
-use super::{Downlink, Local, Peer, Uplink};
+use super::{Peer, Status, ThisWorker, ToLocalTask, ToRemoteTask};
 use crate::engine::flow::{Inlet, Kind, Outbox, Taken};
 use crate::engine::net::message::{Message, Phase};
+use crate::engine::net::{Activity, NoRoom};
 use crate::engine::plan::Problem;
 use crate::engine::run::RunState;
 
 impl Peer {
-    /// Sends what credit and room allow, and says whether anything moved.
+    /// Sends what is due, as far as credit and the send buffer allow.
     pub(in crate::engine::net) fn send(
         &mut self,
-        local: &Local,
+        this: &ThisWorker,
         outbox: &Outbox,
         run: &RunState,
-    ) -> bool {
+    ) -> Activity {
         if self.has_left {
-            return self.discard_signals();
+            return self.discard_outgoing();
         }
-        if self.greetings_due {
-            let call = |call| Message::Call { call, terms: local.terms };
-            self.greetings_due = !self.contact.greet(call, |message| self.wire.tell(message));
+        if self.are_greetings_due {
+            self.are_greetings_due = self.send_greetings(this).is_err();
         }
-        if self.greetings_due || !self.contact.is_introduced() {
-            return self.wire.flush();
+        if self.are_greetings_due || !self.contact.has_responded_to_verified() {
+            return self.outbound.flush();
         }
-        self.view_due = self.view_due && !self.wire.tell(Message::View(&local.view));
-        let (wire, peer_is_done) = (&mut self.wire, self.phase != Phase::Running);
-        let (mut moved, mut announced) = (false, true);
-        for (&task, Uplink { inlets, flow }) in &mut self.uplinks {
+        if self.is_view_due {
+            self.is_view_due = self.outbound.send_to_worker(Message::View(&this.view)).is_err();
+        }
+        let (frames, progress) = self.send_flows(this.window);
+        if self.are_credits_due && this.phase == Phase::Running && self.phase == Phase::Running {
+            self.send_credits(this.window, outbox);
+        }
+        // Saying that we are done lets us exit if the peer has said so too. But after a reconnect the
+        // peer may be a new process, which has said no such thing and still needs us. So that waits for
+        // the response, which reveals a restart.
+        let may_be_restarted = !self.contact.outbound_leads_to_verified();
+        if progress.is_ok() && !(this.phase == Phase::Done && may_be_restarted) {
+            self.send_status(this, run);
+        }
+        match self.outbound.flush() {
+            Activity::Worked => Activity::Worked,
+            Activity::Idle => frames,
+        }
+    }
+
+    fn send_greetings(&mut self, this: &ThisWorker) -> Result<(), NoRoom> {
+        self.contact.send_greetings(this.settings, |message| self.outbound.send_to_worker(message))
+    }
+
+    /// Returns whether any frame left its ring, and whether all the progress that was due has been sent.
+    fn send_flows(&mut self, window: u64) -> (Activity, Result<(), NoRoom>) {
+        let (outbound, has_peer_finished) = (&mut self.outbound, self.phase != Phase::Running);
+        let (mut activity, mut all_progress) = (Activity::Idle, Ok(()));
+        for (&task, ToRemoteTask { inlets, flow }) in &mut self.outgoing {
             for inlet in inlets.iter_mut() {
-                moved |= inlet.drain(|frame, _| {
-                    // Its spouts ended with nothing pending, so late signals are all that is left.
-                    if peer_is_done && frame.header.kind() != Some(Kind::Tuples) {
+                let took_any = inlet.drain(|frame, _| {
+                    // Its spouts have ended with nothing pending, so acks and fails are of no use to it.
+                    if has_peer_finished && frame.header.kind() != Some(Kind::Tuples) {
                         return Taken::Whole;
                     }
-                    let position = flow.admit(frame, local.window);
-                    if !position
-                        .is_some_and(|position| wire.send(task, Message::Data { position, frame }))
-                    {
-                        return Taken::Part;
-                    }
-                    flow.on_sent(frame);
-                    Taken::Whole
+                    let write = |position| outbound.send(task, Message::Data { position, frame });
+                    flow.send(frame, window, write).map_or(Taken::Part, |()| Taken::Whole)
                 });
+                if took_any {
+                    activity = Activity::Worked;
+                }
                 inlet.wake_producer();
             }
             // Rings take turns to go first, so that each gets its share of scarce credit.
-            inlets.rotate_left(usize::from(moved));
+            inlets.rotate_left(usize::from(activity == Activity::Worked));
             if inlets.iter().all(Inlet::has_ended) {
                 flow.end();
             }
-            announced &= flow.announce(|progress| wire.send(task, Message::Progress(progress)));
+            let progress = flow.send_progress(|it| outbound.send(task, Message::Progress(it)));
+            all_progress = all_progress.and(progress);
         }
-        if self.credits_due && local.phase == Phase::Running && !peer_is_done {
-            self.send_credits(local.window, outbox);
-        }
-        // A successor that took our being done for its own would be left with work that nobody takes.
-        if announced && (local.phase != Phase::Done || self.contact.is_answered()) {
-            self.send_status(local, run);
-        }
-        self.wire.flush() | moved
+        (activity, all_progress)
     }
 
-    /// Late signals to its spouts must not hold our bolts back.
+    /// For a peer that has exited. Only acks and fails for its spouts can be left, and if they stayed
+    /// in their rings they would hold our bolts back.
     #[cold]
-    fn discard_signals(&mut self) -> bool {
-        let mut moved = false;
-        for inlet in self.uplinks.values_mut().flat_map(|uplink| &mut uplink.inlets) {
-            moved |= inlet.drain(|_, _| Taken::Whole);
+    fn discard_outgoing(&mut self) -> Activity {
+        let mut activity = Activity::Idle;
+        for inlet in self.outgoing.values_mut().flat_map(|it| &mut it.inlets) {
+            if inlet.drain(|_, _| Taken::Whole) {
+                activity = Activity::Worked;
+            }
             inlet.wake_producer();
         }
-        moved
+        activity
     }
 
+    /// A flow gets no credit while its frames wait for room in the task's ring. That is how a slow task
+    /// holds back its remote senders, and no other flow of the connection.
     fn send_credits(&mut self, window: u64, outbox: &Outbox) {
-        let Some(incarnation) = self.contact.life() else { return };
-        self.credits_due = false;
-        for (&task, Downlink { link, flow }) in &mut self.downlinks {
+        let Some(to) = self.contact.verified() else { return };
+        self.are_credits_due = false;
+        for (&task, ToLocalTask { link, flow }) in &mut self.incoming {
             let Some(position) = flow.credit_due(window) else { continue };
             if outbox.spilled(*link) == 0
-                && self.wire.send(task, Message::Credit { position, incarnation })
+                && self.outbound.send(task, Message::Credit { position, to }).is_ok()
             {
                 flow.on_credit_sent();
             } else {
-                self.credits_due = true;
+                self.are_credits_due = true;
             }
         }
     }
 
-    fn send_status(&mut self, local: &Local, run: &RunState) {
-        let &Local { phase, asks_to_drain, .. } = local;
-        if self.told != Some((phase, asks_to_drain)) {
-            let is_echo =
-                |it: &Problem| phase == Phase::Done && self.complaint.as_ref() == Some(it);
-            let problem = run.first_problem().filter(|it| !is_echo(it));
+    fn send_status(&mut self, this: &ThisWorker, run: &RunState) {
+        let &ThisWorker { phase, asks_to_drain, .. } = this;
+        let status = Some(Status { phase, asks_to_drain });
+        if self.status_sent != status {
+            let is_its_own =
+                |it: &Problem| phase == Phase::Done && self.its_problem.as_ref() == Some(it);
+            let problem = run.first_problem().filter(|it| !is_its_own(it));
             let problem = problem.map(|problem| problem.to_string()).unwrap_or_default();
-            if self.wire.tell(Message::Status { asks_to_drain, phase, problem: &problem }) {
-                self.told = Some((phase, asks_to_drain));
+            let message = Message::Status { asks_to_drain, phase, problem: &problem };
+            if self.outbound.send_to_worker(message).is_ok() {
+                self.status_sent = status;
             }
         }
     }
 
-    /// Gives the peer up to `timeout` to take our last word.
+    /// Sends our final status, and gives the peer up to `timeout` to read it.
     pub(in crate::engine::net) fn close(
         mut self,
-        local: &Local,
+        this: &ThisWorker,
         timeout: Duration,
         run: &RunState,
     ) {
-        // The run goes on without a worker that has been replaced, and must not hear that it ended.
+        // A worker that has been replaced aborts alone. Its status would abort the others too.
         if !run.final_report().problems.iter().any(|it| matches!(it, Problem::Replaced { .. })) {
-            // A peer whose terms differ learns which from the call.
-            let call = |call| Message::Call { call, terms: local.terms };
-            self.contact.greet(call, |message| self.wire.tell(message));
-            self.send_status(local, run);
+            // If we abort because our settings differ, the challenge tells the peer which.
+            self.send_greetings(this).ok();
+            self.send_status(this, run);
         }
-        self.wire.close(if self.phase == Phase::Aborted { Duration::ZERO } else { timeout });
-        run.record_peer(self.worker, self.wire.stats());
+        self.outbound.close(if self.phase == Phase::Aborted { Duration::ZERO } else { timeout });
+        run.record_peer(self.worker, self.outbound.stats());
     }
 }

@@ -1,30 +1,32 @@
-//! The connection to one peer.
+//! Our connection to one peer's server.
 
 use std::time::Duration;
 
 use microburst_transport::{Event, IConnection, Stats};
 
 use super::message::{Message, Sender};
+use super::{Activity, NoRoom};
 use crate::engine::base::TaskId;
 
 /// Stands for the task in messages that concern none.
 const NO_TASK: TaskId = TaskId(0);
 
-pub(super) struct Wire {
+/// Carries all that we say to one peer. What the peer says arrives at our server instead.
+pub(super) struct Outbound {
     connection: Box<dyn IConnection>,
     sender: Sender,
-    unflushed: bool,
+    has_unflushed: bool,
     /// The final counters of the connections that this one has replaced.
     earlier: Stats,
 }
 
-impl Wire {
+impl Outbound {
     pub(super) fn new(connection: Box<dyn IConnection>, sender: Sender) -> Self {
-        Self { connection, sender, unflushed: false, earlier: Stats::default() }
+        Self { connection, sender, has_unflushed: false, earlier: Stats::default() }
     }
 
-    /// Says whether there was room. What is refused stays due, and is offered again.
-    pub(super) fn send(&mut self, task: TaskId, message: Message) -> bool {
+    /// Sends a message about the flow to or from `task`.
+    pub(super) fn send(&mut self, task: TaskId, message: Message) -> Result<(), NoRoom> {
         let sent = message.encode(self.sender, |parts| {
             let len = parts.iter().map(|part| part.len()).sum();
             self.connection.try_send_with(task.0.into(), len, &mut |mut space| {
@@ -36,24 +38,23 @@ impl Wire {
                 len
             })
         });
-        self.unflushed |= sent.is_ok();
-        sent.is_ok()
+        self.has_unflushed |= sent.is_ok();
+        sent.map_err(|_| NoRoom)
     }
 
-    /// Like [`send`](Self::send), for a message to the worker itself.
-    pub(super) fn tell(&mut self, message: Message) -> bool {
+    /// Sends a message that concerns the whole worker.
+    pub(super) fn send_to_worker(&mut self, message: Message) -> Result<(), NoRoom> {
         self.send(NO_TASK, message)
     }
 
-    /// Says whether anything was sent since the last flush.
     #[inline]
-    pub(super) fn flush(&mut self) -> bool {
-        let any = std::mem::take(&mut self.unflushed);
-        if any {
-            // A broken connection shows as an event.
-            self.connection.try_flush().ok();
+    pub(super) fn flush(&mut self) -> Activity {
+        if !std::mem::take(&mut self.has_unflushed) {
+            return Activity::Idle;
         }
-        any
+        // A broken connection shows as an event.
+        self.connection.try_flush().ok();
+        Activity::Worked
     }
 
     #[inline]
@@ -61,7 +62,8 @@ impl Wire {
         self.connection.next_event()
     }
 
-    /// End markers account for the tuples that this leaves behind, and the counters for the rest.
+    /// Unsent messages need no report here. The transport counts them, and the peer works out from the
+    /// next [`Progress`](super::message::Progress) which tuples it missed.
     pub(super) fn close(&mut self, timeout: Duration) {
         drop(self.connection.close(timeout));
     }

@@ -8,9 +8,9 @@ const NAMES: [&str; 4] = ["number of workers", "acks setting", "credit_bytes", "
 
 /// One number for each of [`NAMES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Terms(pub(super) [[u8; 8]; NAMES.len()]);
+pub(crate) struct SharedSettings(pub(super) [[u8; 8]; NAMES.len()]);
 
-impl Terms {
+impl SharedSettings {
     pub(super) fn new(run: &RunState, cluster: &Cluster) -> Self {
         let mut placement = KeyHasher::default();
         run.placement.hash(&mut placement);
@@ -18,10 +18,10 @@ impl Terms {
         Self([workers, acks, cluster.credit_bytes, placement.finish()].map(u64::to_le_bytes))
     }
 
-    /// Names the first term on which a peer differs.
+    /// Names the first setting on which a peer differs.
     pub(super) fn difference(self, theirs: Self) -> Option<String> {
         let index = self.0.iter().zip(theirs.0).position(|(ours, theirs)| *ours != theirs)?;
-        let [here, there] = [self, theirs].map(|terms| u64::from_le_bytes(terms.0[index]));
+        let [here, there] = [self, theirs].map(|it| u64::from_le_bytes(it.0[index]));
         Some(format!("its {} differs: {there} there, {here} here", NAMES[index]))
     }
 }

@@ -1,0 +1,137 @@
+//! What a peer's messages do, and what follows from its restart.
+
+use super::{Peer, ThisWorker, ToLocalTask};
+use crate::engine::base::TaskId;
+use crate::engine::flow::Outbox;
+use crate::engine::net::ConnectionId;
+use crate::engine::net::contact::{Freshness, Verification};
+use crate::engine::net::message::{Incarnation, Message, Phase, Unusable};
+use crate::engine::net::shared_settings::SharedSettings;
+use crate::engine::plan::Problem;
+use crate::engine::run::{Mode, RunState};
+
+impl Peer {
+    pub(in crate::engine::net) fn on_challenge(
+        &mut self,
+        (connection, from): (ConnectionId, Incarnation),
+        (number, settings): (u64, SharedSettings),
+        this: &ThisWorker,
+        run: &RunState,
+    ) {
+        match this.settings.difference(settings) {
+            Some(difference) => self.on_mismatch(difference, run),
+            None => {
+                self.contact.on_challenge(connection, from, number);
+                self.resend_state();
+            }
+        }
+    }
+
+    pub(in crate::engine::net) fn on_response(
+        &mut self,
+        from: Incarnation,
+        challenge: u64,
+        this: &ThisWorker,
+        run: &RunState,
+    ) {
+        match self.contact.on_response(from, challenge) {
+            Verification::Stale | Verification::Unchanged => {}
+            Verification::First => self.resend_state(),
+            Verification::Restarted => {
+                self.resend_state();
+                self.on_restart(this, run);
+            }
+        }
+    }
+
+    /// Decides what the restart means for the run, and starts the incoming flows from zero.
+    fn on_restart(&mut self, this: &ThisWorker, run: &RunState) {
+        let problem = self.problem("it restarted, and lost what its tasks held");
+        let flows = || self.incoming.values().map(|it| &it.flow);
+        let is_all_replayed =
+            run.config.acks && !flows().any(|flow| flow.has_carried_untracked_tuples());
+        if flows().any(|flow| flow.has_ended()) {
+            // Our task has been told that this input is over, and the new process would send it again.
+            run.abort(problem);
+        } else if this.allows_restarts && is_all_replayed {
+            tracing::warn!(worker = self.worker, "a worker has restarted");
+        } else {
+            run.report(problem);
+        }
+        (self.phase, self.its_problem) = (Phase::Running, None);
+        self.incoming.values_mut().for_each(|it| it.flow.on_restart());
+    }
+
+    /// Acts on a message about `task` from a process that claims to be the peer.
+    pub(in crate::engine::net) fn receive(
+        &mut self,
+        (from, task, message): (Incarnation, TaskId, Message),
+        this: &ThisWorker,
+        outbox: &mut Outbox,
+        run: &RunState,
+    ) -> Result<(), Unusable> {
+        if self.is_fenced(from, message) {
+            return Ok(());
+        }
+        let not_fed = Unusable("was for a task that its worker does not feed here");
+        match message {
+            Message::Data { position, frame } => {
+                let ToLocalTask { link, flow } = self.incoming.get_mut(&task).ok_or(not_fed)?;
+                if flow.on_data(position, frame) == Freshness::Stale {
+                    return Err(Unusable("was out of order"));
+                }
+                outbox.push_frame(*link, frame.header.untrusted(), frame);
+                self.are_credits_due = true;
+            }
+            Message::Progress(progress) => {
+                let ToLocalTask { link, flow } = self.incoming.get_mut(&task).ok_or(not_fed)?;
+                let news = flow.on_progress(progress);
+                if let tuples @ 1.. = news.lost_tuples {
+                    run.report(Problem::LostInTransit { worker: self.worker, task, tuples });
+                }
+                if news.has_just_ended {
+                    outbox.remove_writer(*link);
+                }
+                self.are_credits_due = true;
+            }
+            Message::Credit { position, to } => {
+                let needless = Unusable("was a credit that nobody needs");
+                let outgoing = self.outgoing.get_mut(&task).ok_or(needless)?;
+                if to == this.sender.incarnation {
+                    outgoing.flow.on_credit(position);
+                }
+            }
+            Message::Status { asks_to_drain, phase, problem } => {
+                self.on_phase(phase, problem, run);
+                if asks_to_drain && run.mode() < Mode::Draining {
+                    tracing::info!(worker = self.worker, "draining, as another worker does");
+                    run.set_mode(Mode::Draining);
+                }
+            }
+            Message::Challenge { .. } | Message::Response { .. } | Message::View(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Whether to drop a message because it is not from the verified incarnation.
+    ///
+    /// This hides no loss. If its sender is verified later, it reports the progress of every flow, and
+    /// that shows which tuples were dropped here.
+    fn is_fenced(&self, from: Incarnation, message: Message) -> bool {
+        match self.contact.verified() {
+            Some(verified) => from != verified,
+            // A worker that fails as it starts exits before it can respond, but its error should be ours.
+            None => !matches!(message, Message::Status { phase: Phase::Aborted, .. }),
+        }
+    }
+
+    fn on_phase(&mut self, phase: Phase, problem: &str, run: &RunState) {
+        self.phase = phase;
+        if phase == Phase::Aborted {
+            run.abort(self.problem(problem));
+        } else if phase == Phase::Done && !problem.is_empty() {
+            self.its_problem = Some(self.problem(problem));
+            run.report(self.problem(problem));
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Collector, Source, TaskContext};
 use crate::engine::ack::{Anchoring, Anchors};
-use crate::engine::base::{TaskId, impl_debug};
+use crate::engine::base::{Failure, TaskId, impl_debug};
 use crate::engine::flow::Outbox;
 use crate::engine::plan::StreamId;
 use crate::engine::tuple::{AsTuple, Tuple};
@@ -125,6 +125,25 @@ impl<'a, T: Tuple> Emitter<'a, T> {
         self.collector.source_task()
     }
 
+    /// The latest failure of a tuple in this worker, with its task, for a spout to quote when it gives up.
+    pub fn last_failure(&self) -> Option<String> {
+        self.collector.context.run.last_failure()
+    }
+
+    /// Treats `failure` as if `execute` had returned it: it comes back only if it ends the run.
+    pub(crate) fn note_failure(&mut self, failure: Failure) -> Result<(), Failure> {
+        if failure.is_fatal() {
+            return Err(failure);
+        }
+        self.collector.last_failure = Some(failure);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_go_on(&self) -> bool {
+        !self.collector.halted
+    }
+
     /// The task's context.
     pub fn context(&self) -> &TaskContext {
         &self.collector.context
@@ -188,4 +207,11 @@ pub enum EmitError {
         /// The limit.
         limit: usize,
     },
+}
+
+impl EmitError {
+    /// Whether the same input would meet it again. The others depend on the user's own code.
+    pub(crate) fn is_permanent(&self) -> bool {
+        !matches!(self, Self::Unserializable(_) | Self::NotSubscribed { .. })
+    }
 }

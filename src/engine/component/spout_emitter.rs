@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::ops::{Deref, DerefMut};
 
 use super::{Collector, EmitError, Emitter};
-use crate::engine::ack::{Anchoring, Pending, RootId};
+use crate::engine::ack::{Anchoring, Pending, RootId, Window};
 use crate::engine::base::{TaskId, impl_debug};
 use crate::engine::flow::Outbox;
 use crate::engine::plan::StreamId;
@@ -16,6 +16,7 @@ pub(crate) struct Roots<Id> {
     /// False with acks off.
     pub(crate) tracking: bool,
     pub(crate) pending: Pending<Id>,
+    pub(crate) window: Window,
     /// Messages with nothing to wait for. They are acked when `next` has returned, by which time the
     /// spout has done its own bookkeeping.
     pub(crate) complete: Vec<Id>,
@@ -55,6 +56,13 @@ impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
         roots: &'a mut Roots<Id>,
     ) -> Self {
         Self { emitter: Emitter::new(collector, outbox, Anchoring::None), roots }
+    }
+
+    /// Whether `next` would be called again at once. A spout that emits several messages in one call asks
+    /// before each further one, and so keeps to the limits on pending messages and on the length of a turn.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.emitter.may_go_on() && self.roots.pending.len() < self.roots.window.size()
     }
 
     /// Emits a message of one tuple. `id` comes back in `ack` or `fail`, unless this is an error.

@@ -55,6 +55,7 @@ pub(crate) struct RunState {
     counters: BTreeMap<TaskId, Arc<TaskCounters>>,
     started: Instant,
     peers: Mutex<BTreeMap<usize, transport::Stats>>,
+    last_failure: Mutex<Option<String>>,
     ledger: Mutex<Ledger>,
     changed: Condvar,
 }
@@ -86,6 +87,7 @@ impl RunState {
             counters: open_tasks.iter().map(|&task| (task, Arc::default())).collect(),
             started: clock.now(),
             peers: Mutex::default(),
+            last_failure: Mutex::default(),
             ledger: Mutex::new(Ledger {
                 seeds: Random::new(seed ^ (config.worker_index() as u64) << 48),
                 problems: Vec::new(),
@@ -139,6 +141,17 @@ impl RunState {
 
     pub(crate) fn first_problem(&self) -> Option<Problem> {
         lock(&self.ledger).problems.first().cloned()
+    }
+
+    /// A tuple has failed in `task`. This comes before the signal to its spout, which may ask why.
+    pub(crate) fn note_failure(&self, task: TaskId, cause: String) {
+        let component = &self.graph.component_of(task).id;
+        *lock(&self.last_failure) = Some(format!("task {task} of `{component}`: {cause}"));
+        self.counters(task).share_failure(cause);
+    }
+
+    pub(crate) fn last_failure(&self) -> Option<String> {
+        lock(&self.last_failure).clone()
     }
 
     pub(crate) fn next_seed(&self) -> u64 {

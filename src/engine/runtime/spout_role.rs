@@ -20,7 +20,6 @@ const ACKS_PER_SAMPLE: usize = 64;
 pub(crate) struct SpoutRole<S: Spout> {
     spout: S,
     roots: Roots<S::Id>,
-    window: Window,
     timeout: Option<Duration>,
     /// `None` while nothing is pending, so that an idle spout has no timer.
     sweep: Option<Sweep>,
@@ -54,10 +53,10 @@ impl<S: Spout> SpoutRole<S> {
             roots: Roots {
                 tracking: config.acks,
                 pending,
+                window: Window::new(config.max_pending),
                 complete: Vec::new(),
                 refused: Vec::new(),
             },
-            window: Window::new(config.max_pending),
             timeout: config.message_timeout,
             sweep: None,
             mode: Mode::Inactive,
@@ -82,7 +81,7 @@ impl<S: Spout> SpoutRole<S> {
                     }
                     if completed > 0 {
                         counts.acked += completed;
-                        self.window.on_completed(completed);
+                        self.roots.window.on_completed(completed);
                         collector.counters.record_completions(pending.latest_age_us(), completed);
                     }
                 }
@@ -134,16 +133,18 @@ impl<S: Spout> SpoutRole<S> {
         };
         self.roots.pending.sweep(now - since, timeout, |id| {
             counts.timed_out += 1;
-            self.window.on_expired();
+            self.roots.window.on_expired();
             self.spout.fail(id, FailReason::TimedOut);
             self.answer = Next::Emitted;
         });
         if std::mem::take(&mut self.roots.pending.heard_late_ack) {
-            self.window.on_late_acks();
+            self.roots.window.on_late_acks();
         }
         self.schedule_sweep(turn.collector);
         // The bolts may be waiting for more input, which cannot come until they ack.
-        if turn.collector.counts.acked == acked && self.roots.pending.len() >= self.window.size() {
+        if turn.collector.counts.acked == acked
+            && self.roots.pending.len() >= self.roots.window.size()
+        {
             turn.send_flush();
         }
         turn.worked = true;
@@ -175,7 +176,8 @@ impl<S: Spout> SpoutRole<S> {
         let mut budget = turn.budget;
         self.stamp(collector);
         let before = self.roots.pending.len();
-        while budget > 0 && !collector.halted && self.roots.pending.len() < self.window.size() {
+        while budget > 0 && !collector.halted && self.roots.pending.len() < self.roots.window.size()
+        {
             budget -= 1;
             let answer =
                 self.spout.next(&mut SpoutEmitter::new(collector, outbox, &mut self.roots));

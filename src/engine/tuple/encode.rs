@@ -51,7 +51,14 @@ impl Encoder<'_> {
         value: &V,
         resolver: V::Resolver,
     ) -> Result<(), EncodeError> {
-        self.len = self.len.next_multiple_of(align_of::<V::Archived>());
+        // The space holds earlier tuples' bytes, which must not show through the padding. The root is at least
+        // as long as its alignment, and overwrites the zeros that are too many.
+        let alignment = align_of::<V::Archived>();
+        if !self.len.is_multiple_of(alignment) {
+            let padding = self.space.get_mut(self.len..self.len + alignment);
+            padding.ok_or(EncodeError::NO_ROOM)?.fill(0);
+            self.len = self.len.next_multiple_of(alignment);
+        }
         // rkyv's `resolve_aligned` does the same, but is not inlined.
         let mut root = MaybeUninit::<V::Archived>::uninit();
         // SAFETY: the pointer is aligned and its bytes are initialized, for as long as the place lives.

@@ -11,9 +11,9 @@ use rkyv::rancor::BoxedError;
 use rkyv::ser::Writer;
 use rkyv::util::AlignedVec;
 
+use super::validator::{MAX_ZERO_SIZED_ITEMS, TooDeep};
 use super::{
-    AsTuple, EncodeError, Encoder, Key, KeyHasher, MAX_DEPTH, MAX_TUPLE_BYTES, Staging, Tuple,
-    Validator,
+    AsTuple, EncodeError, Encoder, Key, KeyHasher, MAX_TUPLE_BYTES, Staging, Tuple, Validator,
 };
 
 /// Bytes are not an archive of the expected type.
@@ -22,17 +22,9 @@ use super::{
 pub struct InvalidTuple(String);
 
 impl InvalidTuple {
+    #[cold]
     fn new(cause: impl fmt::Display) -> Self {
         Self(cause.to_string())
-    }
-
-    #[cold]
-    fn from_validator(error: BoxedError) -> Self {
-        // rkyv names this cause only in a trace, which its message leaves out.
-        match format!("{error:?}").contains("ExceededMaximumSubtreeDepth") {
-            true => Self(format!("it nests deeper than {MAX_DEPTH} levels")),
-            false => Self::new(error),
-        }
     }
 }
 
@@ -75,8 +67,18 @@ impl<'a, T: Tuple> Input<'a, T> {
             return Err(InvalidTuple::new(format_args!("{len} bytes in place of {size}")));
         }
         let mut validator = Validator::new(bytes);
-        rkyv::api::access_with_context::<T::Archived, _, BoxedError>(bytes, &mut validator)
-            .map_err(InvalidTuple::from_validator)?;
+        let archived =
+            rkyv::api::access_with_context::<T::Archived, _, BoxedError>(bytes, &mut validator)
+                .map_err(|error| match validator.is_too_deep() {
+                    // Without rkyv's line for each level.
+                    true => InvalidTuple::new(TooDeep),
+                    false => InvalidTuple::new(error),
+                })?;
+        if archived.zero_sized_items() > MAX_ZERO_SIZED_ITEMS.into() {
+            return Err(InvalidTuple::new(format_args!(
+                "its lists hold more than {MAX_ZERO_SIZED_ITEMS} items of no size"
+            )));
+        }
         Ok(Self { bytes, _type: PhantomData })
     }
 

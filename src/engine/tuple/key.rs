@@ -91,6 +91,13 @@ pub trait Key {
         self.hash_key(hasher);
     }
 
+    /// For an archived type, how many items of no size its lists hold.
+    #[doc(hidden)]
+    #[inline]
+    fn zero_sized_items(&self) -> u64 {
+        0
+    }
+
     #[doc(hidden)]
     #[inline]
     fn packed(&self) -> Option<Packed> {

@@ -29,6 +29,7 @@ pub use traits::{AsTuple, Tuple};
 #[doc(hidden)]
 pub use traits::{Borrowed, check_alignment};
 pub use validator::MAX_DEPTH;
+pub(super) use validator::MAX_ZERO_SIZED_ITEMS;
 #[doc(hidden)]
 pub use validator::Validator;
 pub use values::{ArchivedValue, ArchivedValues, Fields, Value, Values};

@@ -23,7 +23,7 @@ use super::{
 type Resolved<T> = Result<<T as Tuple>::RefResolver, EncodeError>;
 
 macro_rules! keys {
-    ($([$($generics:tt)*] $ty:ty: |$value:pat_param, $hasher:pat_param| $body:expr $(, packed $pack:expr $(, $unpack:expr)?)?;)*) => {$(
+    ($([$($generics:tt)*] $ty:ty: |$value:pat_param, $hasher:pat_param| $body:expr $(, packed $pack:expr $(, $unpack:expr)?)? $(, zero_sized $count:expr)?;)*) => {$(
         impl<$($generics)*> Key for $ty {
             #[inline(always)]
             fn hash_key(&self, $hasher: &mut KeyHasher) {
@@ -44,6 +44,13 @@ macro_rules! keys {
                     }
                 )?
             )?
+
+            $(
+                #[inline]
+                fn zero_sized_items(&self) -> u64 {
+                    $count(self)
+                }
+            )?
         }
     )*};
 }
@@ -63,14 +70,29 @@ keys! {
     [K: Key] [K]: |items, hasher| {
         items.iter().for_each(|item| item.hash_key(hasher));
         hasher.write_u64(items.len() as u64);
-    };
-    [K: Key, const N: usize] [K; N]: |items, hasher| items.as_slice().hash_key(hasher);
+    }, zero_sized zero_sized_items;
+    [K: Key, const N: usize] [K; N]: |items, hasher| items.as_slice().hash_key(hasher),
+        zero_sized zero_sized_items;
     [K: Key] Vec<K>: |items, hasher| items.as_slice().hash_key(hasher);
-    [K: Key] ArchivedVec<K>: |items, hasher| items.as_slice().hash_key(hasher);
+    [K: Key] ArchivedVec<K>: |items, hasher| items.as_slice().hash_key(hasher),
+        zero_sized zero_sized_items;
     [K: Key] Option<K>: |maybe, hasher| maybe.as_slice().hash_key(hasher);
-    [K: Key] ArchivedOption<K>: |maybe, hasher| maybe.as_ref().hash_key(hasher);
+    [K: Key] ArchivedOption<K>: |maybe, hasher| maybe.as_ref().hash_key(hasher),
+        zero_sized |maybe: &Self| maybe.as_ref().map_or(0, K::zero_sized_items);
     [K: Key] Box<K>: |boxed, hasher| K::hash_key(boxed, hasher);
-    [K: Key] ArchivedBox<K>: |boxed, hasher| boxed.get().hash_key(hasher);
+    [K: Key] ArchivedBox<K>: |boxed, hasher| boxed.get().hash_key(hasher),
+        zero_sized |boxed: &Self| boxed.get().zero_sized_items();
+}
+
+#[inline]
+fn zero_sized_items<K: Key>(items: &[K]) -> u64 {
+    match items {
+        // Such items are all alike, and there may be too many to visit.
+        [item, ..] if size_of::<K>() == 0 => {
+            item.zero_sized_items().max(1).saturating_mul(items.len() as u64)
+        }
+        _ => items.iter().map(K::zero_sized_items).fold(0, u64::saturating_add),
+    }
 }
 
 /// Integers hash by value, whatever their width, so that an `i32` key meets the same `i64` key.
@@ -111,6 +133,11 @@ macro_rules! pair_keys {
                     1 => self.1.hash_key(hasher),
                     _ => self.hash_key(hasher),
                 }
+            }
+
+            #[inline]
+            fn zero_sized_items(&self) -> u64 {
+                self.0.zero_sized_items().saturating_add(self.1.zero_sized_items())
             }
         }
     )*};

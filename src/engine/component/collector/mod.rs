@@ -114,7 +114,7 @@ impl Collector {
         self.counters.share(&self.counts);
         if let Some(failure) = self.last_failure.take() {
             tracing::debug!(task = ?self.context, %failure, "a tuple failed");
-            self.counters.share_failure(failure.to_string());
+            self.context.run.note_failure(self.context.task_id(), failure.to_string());
         }
     }
 

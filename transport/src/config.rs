@@ -28,14 +28,24 @@ pub struct Config {
     pub interface: IpAddr,
     /// What a client holds for its server, before and after connecting, framing included. An empty
     /// buffer takes one message of any allowed size. Default: 4 MiB.
+    ///
+    /// To ride out a restart of the server without blocking, allow your rate in bytes times the length of
+    /// the outage. A smaller buffer pushes back sooner and holds less that is stale, but below 256 KiB it
+    /// costs throughput, since writes get smaller.
     pub send_buffer_bytes: usize,
     /// What `send` does when that buffer has no room. Default: block.
     pub when_full: WhenFull,
     /// A server stops reading while this much waits to be received. Default: 4 MiB.
+    ///
+    /// Raise it if the receiver pauses and its senders must not. Lower it to bound what a crash of the
+    /// receiver loses after it was confirmed.
     pub recv_buffer_bytes: usize,
     /// The largest payload to send or accept; below 2 GiB. Default: 128 MiB.
     pub max_message_bytes: usize,
     /// The size of the kernel's socket buffers. Default: the system's own tuning.
+    ///
+    /// Setting it turns that tuning off. Do so only to bound what is in flight, and allow at least the
+    /// link's bandwidth times its round trip.
     pub socket_buffer_bytes: Option<usize>,
     /// The most clients that a server holds, unfinished handshakes included. Default: 1,024.
     pub max_peers: usize,
@@ -47,6 +57,9 @@ pub struct Config {
     pub handshake_timeout: Duration,
     /// A peer that is silent this long is down. Peers learn it in the handshake, and send
     /// heartbeats four times as often. Default: 15 s.
+    ///
+    /// It only matters for a peer that freezes or is cut off, since the system reports one that exits.
+    /// Keep it well above the longest pause that a healthy peer may make.
     pub silence_timeout: Duration,
     /// The delay before a client's first retry. It doubles with each failure, and jitter takes off
     /// up to half. Default: 5 ms.
@@ -57,6 +70,9 @@ pub struct Config {
     pub linger: Duration,
     /// How long a blocking receive polls before it sleeps, which spares a quick reply the cost of
     /// a wake-up. Default: 50 µs.
+    ///
+    /// For the lowest latency, set it above the usual gap between messages and give the receiver a core
+    /// of its own. Where cores are scarce, set it to zero.
     pub spin: Duration,
     /// Looks host names up, anew for each attempt. Default: the system's resolver.
     pub resolver: Resolver,

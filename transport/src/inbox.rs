@@ -29,7 +29,7 @@ impl Inbox {
     pub(crate) fn take(&mut self, empty: &mut Batch) -> usize {
         if !self.batch.is_empty() {
             mem::swap(&mut self.batch, empty);
-            self.batch.warm_up();
+            self.batch.reserve_usual();
             self.bytes = 0;
         }
         empty.len()

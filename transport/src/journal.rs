@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use crate::{Event, Handshake, Mismatch, PeerId, Reason, Stats};
 
 const MAX_EVENTS: usize = 4096;
-/// Events can quote handshakes, and a refused client repeats its own for as long as it runs.
+/// An event can hold a handshake of several MiB, and a refused client causes one with each retry.
 const MAX_QUOTED_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub(crate) struct Journal {
     events: VecDeque<Event>,
     quoted_bytes: usize,
     pub(crate) stats: Stats,
-    /// Something has happened that `drive` should tell of.
+    /// News is anything that makes `drive` return true: an event, a received message, or freed room.
     pub(crate) news: bool,
 }
 

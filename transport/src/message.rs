@@ -123,8 +123,8 @@ impl Batch {
         self.runs.push((peer, run));
     }
 
-    /// Makes room for an ordinary load at once, so that growth does not trickle on for long.
-    pub(crate) fn warm_up(&mut self) {
+    /// Reserves room for an ordinary load, so that a steady stream stops allocating early.
+    pub(crate) fn reserve_usual(&mut self) {
         self.entries.reserve(4096);
         self.runs.reserve(256);
     }

@@ -22,9 +22,9 @@ impl Block {
         Self { rest: BytesMut::zeroed(size), size }
     }
 
-    /// Takes the whole allocation back, if no view of it is left.
+    /// Takes the whole allocation back. That fails while a view of it is left.
     #[allow(unsafe_code)]
-    fn reclaim(&mut self) -> bool {
+    fn try_reclaim(&mut self) -> bool {
         self.rest.clear();
         let reclaimed = self.rest.try_reclaim(self.size);
         if reclaimed {
@@ -52,7 +52,8 @@ impl Pool {
 
     fn take(&mut self, len: usize) -> Block {
         // The newest free block is the likeliest to be in cache.
-        let free = self.blocks.iter_mut().rposition(|block| block.size >= len && block.reclaim());
+        let free =
+            self.blocks.iter_mut().rposition(|block| block.size >= len && block.try_reclaim());
         if let Some(block) = free.and_then(|index| self.blocks.remove(index)) {
             self.bytes -= block.size;
             return block;

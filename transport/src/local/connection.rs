@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::LocalNetwork;
-use super::switchboard::{Id, entry};
+use super::registry::{Id, entry};
 use crate::inbox::Cursor;
 use crate::slab::copy_of;
 use crate::wait::Deadline;
@@ -33,13 +33,13 @@ impl Sender {
     ) -> Result<(), SendError> {
         self.config.protocol.check(task, max_len, self.config.max_message_bytes)?;
         let deadline = if when_full == WhenFull::Block { Deadline::Never } else { Deadline::Now };
-        let outcome = self.network.block_on(deadline, |board| {
-            let client = entry(&mut board.clients, self.id);
+        let outcome = self.network.block_on(deadline, |registry| {
+            let client = entry(&mut registry.clients, self.id);
             if !client.end.is_open {
                 return Some(Err(SendError::Closed));
             }
             if client.has_room(max_len) {
-                board.send(self.id, task, max_len, fill);
+                registry.send(self.id, task, max_len, fill);
             } else if when_full == WhenFull::Drop {
                 client.end.journal.stats.accepted += 1;
                 client.end.journal.stats.dropped.full += 1;
@@ -67,8 +67,8 @@ impl IConnection for Sender {
     }
 
     fn flush(&mut self, timeout: Duration) -> Result<bool, SendError> {
-        let outcome = self.network.block_on(Deadline::after(timeout), |board| {
-            let client = entry(&mut board.clients, self.id);
+        let outcome = self.network.block_on(Deadline::after(timeout), |registry| {
+            let client = entry(&mut registry.clients, self.id);
             if client.end.is_open {
                 client.queue.is_empty().then_some(Ok(true))
             } else {
@@ -79,19 +79,20 @@ impl IConnection for Sender {
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        self.network.inspect(|board| entry(&mut board.clients, self.id).end.journal.next_event())
+        self.network
+            .inspect(|registry| entry(&mut registry.clients, self.id).end.journal.next_event())
     }
 
     fn stats(&self) -> Stats {
-        self.network.inspect(|board| board.clients[&self.id].stats())
+        self.network.inspect(|registry| registry.clients[&self.id].stats())
     }
 
     fn close(&mut self, timeout: Duration) -> CloseReport {
         // Whatever does not leave in time is in the report.
         let _ = self.flush(timeout);
-        self.network.change(|board| {
-            board.shut_client(self.id);
-            let client = entry(&mut board.clients, self.id);
+        self.network.change(|registry| {
+            registry.close_client(self.id);
+            let client = entry(&mut registry.clients, self.id);
             client.queued_bytes = 0;
             CloseReport::of_client(client.queue.drain(..).collect(), &mut client.end.journal.stats)
         })
@@ -101,7 +102,7 @@ impl IConnection for Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         self.close(self.config.linger).log_leftovers();
-        self.network.inspect(|board| board.clients.remove(&self.id));
+        self.network.inspect(|registry| registry.clients.remove(&self.id));
     }
 }
 
@@ -123,12 +124,12 @@ fn fetch(
     batch: &mut Batch,
     timeout: Duration,
 ) -> Result<usize, RecvError> {
-    let outcome = network.block_on(Deadline::after(timeout), |board| {
-        let server = entry(&mut board.servers, id);
+    let outcome = network.block_on(Deadline::after(timeout), |registry| {
+        let server = entry(&mut registry.servers, id);
         match server.inbox.take(batch) {
             0 => (!server.end.is_open).then_some(Err(RecvError::Closed)),
             count => {
-                board.refill(id);
+                registry.refill(id);
                 Some(Ok(count))
             }
         }
@@ -146,21 +147,22 @@ impl IConnection for Receiver {
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        self.network.inspect(|board| entry(&mut board.servers, self.id).end.journal.next_event())
+        self.network
+            .inspect(|registry| entry(&mut registry.servers, self.id).end.journal.next_event())
     }
 
     fn stats(&self) -> Stats {
-        self.network.inspect(|board| board.server_stats(self.id))
+        self.network.inspect(|registry| registry.server_stats(self.id))
     }
 
     fn local_addr(&self) -> Option<SocketAddr> {
-        Some(self.network.inspect(|board| board.servers[&self.id].end.address))
+        Some(self.network.inspect(|registry| registry.servers[&self.id].end.address))
     }
 
     fn close(&mut self, _: Duration) -> CloseReport {
-        let unreceived = self.network.change(|board| {
-            board.shut_server(self.id);
-            self.cursor.drain(&mut entry(&mut board.servers, self.id).inbox)
+        let unreceived = self.network.change(|registry| {
+            registry.close_server(self.id);
+            self.cursor.drain(&mut entry(&mut registry.servers, self.id).inbox)
         });
         CloseReport { unreceived, ..CloseReport::default() }
     }
@@ -169,6 +171,6 @@ impl IConnection for Receiver {
 impl Drop for Receiver {
     fn drop(&mut self) {
         self.close(Duration::ZERO).log_leftovers();
-        self.network.inspect(|board| board.servers.remove(&self.id));
+        self.network.inspect(|registry| registry.servers.remove(&self.id));
     }
 }

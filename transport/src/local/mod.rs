@@ -1,7 +1,7 @@
 //! The in-process transport: the same contract with no socket, thread or timer.
 
 mod connection;
-mod switchboard;
+mod registry;
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
@@ -11,7 +11,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use self::connection::{Receiver, Sender};
-use self::switchboard::{Id, Switchboard};
+use self::registry::{Id, Registry};
 use crate::wait::{Deadline, lock};
 use crate::{Config, Error, Handshake, IConnection, IContext};
 
@@ -35,7 +35,7 @@ pub struct LocalNetwork(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    board: Mutex<Switchboard>,
+    registry: Mutex<Registry>,
     changed: Condvar,
 }
 
@@ -49,9 +49,9 @@ impl LocalNetwork {
     pub fn context(&self, config: Config) -> Result<LocalContext, Error> {
         config.validate()?;
         Ok(LocalContext {
-            id: self.inspect(Switchboard::next_id),
+            id: self.inspect(Registry::next_id),
             config: Arc::new(config),
-            alarm: Arc::new(Alarm { network: self.clone(), rung: AtomicBool::new(false) }),
+            waker: Arc::new(DriveWaker { network: self.clone(), is_woken: AtomicBool::new(false) }),
             network: self.clone(),
             started: false,
             terminated: false,
@@ -59,40 +59,40 @@ impl LocalNetwork {
     }
 
     /// For what no other thread waits for.
-    fn inspect<T>(&self, look: impl FnOnce(&mut Switchboard) -> T) -> T {
-        look(&mut lock(&self.0.board))
+    fn inspect<T>(&self, look: impl FnOnce(&mut Registry) -> T) -> T {
+        look(&mut lock(&self.0.registry))
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Switchboard) -> T) -> T {
-        let mut board = lock(&self.0.board);
-        let result = change(&mut board);
-        self.notify(&mut board);
+    fn change<T>(&self, change: impl FnOnce(&mut Registry) -> T) -> T {
+        let mut registry = lock(&self.0.registry);
+        let result = change(&mut registry);
+        self.notify(&mut registry);
         result
     }
 
     /// Tries `attempt` after every change, until it has an answer or `deadline` has passed. It may
-    /// change the board only when it answers.
+    /// change the registry only when it answers.
     fn block_on<T>(
         &self,
         deadline: Deadline,
-        mut attempt: impl FnMut(&mut Switchboard) -> Option<T>,
+        mut attempt: impl FnMut(&mut Registry) -> Option<T>,
     ) -> Option<T> {
-        let mut board = lock(&self.0.board);
+        let mut registry = lock(&self.0.registry);
         loop {
-            if let Some(answer) = attempt(&mut board) {
-                self.notify(&mut board);
+            if let Some(answer) = attempt(&mut registry) {
+                self.notify(&mut registry);
                 return Some(answer);
             }
             if deadline.has_passed() {
                 return None;
             }
-            board.has_sleepers = true;
-            board = deadline.wait(&self.0.changed, board);
+            registry.has_sleepers = true;
+            registry = deadline.wait(&self.0.changed, registry);
         }
     }
 
-    fn notify(&self, board: &mut Switchboard) {
-        if std::mem::take(&mut board.has_sleepers) {
+    fn notify(&self, registry: &mut Registry) {
+        if std::mem::take(&mut registry.has_sleepers) {
             self.0.changed.notify_all();
         }
     }
@@ -113,21 +113,21 @@ pub struct LocalContext {
     id: Id,
     config: Arc<Config>,
     network: LocalNetwork,
-    alarm: Arc<Alarm>,
+    waker: Arc<DriveWaker>,
     started: bool,
     terminated: bool,
 }
 
 #[derive(Debug)]
-struct Alarm {
+struct DriveWaker {
     network: LocalNetwork,
-    /// Used under the board's lock.
-    rung: AtomicBool,
+    /// Used under the registry's lock.
+    is_woken: AtomicBool,
 }
 
-impl Wake for Alarm {
+impl Wake for DriveWaker {
     fn wake(self: Arc<Self>) {
-        self.network.change(|_| self.rung.store(true, Relaxed));
+        self.network.change(|_| self.is_woken.store(true, Relaxed));
     }
 }
 
@@ -151,8 +151,9 @@ impl IContext for LocalContext {
 
     fn bind(&mut self, handshake: &Handshake, port: u16) -> Result<Box<dyn IConnection>, Error> {
         let config = self.start()?;
-        let id =
-            self.network.change(|board| board.bind(self.id, config, handshake.clone(), port))?;
+        let id = self
+            .network
+            .change(|registry| registry.bind(self.id, config, handshake.clone(), port))?;
         Ok(Box::new(Receiver::new(self.network.clone(), id)))
     }
 
@@ -163,27 +164,28 @@ impl IContext for LocalContext {
         port: u16,
     ) -> Result<Box<dyn IConnection>, Error> {
         let config = self.start()?;
-        let id =
-            self.network.change(|board| board.connect(self.id, config, handshake.clone(), port));
+        let id = self
+            .network
+            .change(|registry| registry.connect(self.id, config, handshake.clone(), port));
         Ok(Box::new(Sender::new(self.network.clone(), id, self.config.clone())))
     }
 
     fn drive(&mut self, timeout: Duration) -> Result<bool, Error> {
-        let news = self.network.block_on(Deadline::after(timeout), |board| {
-            (board.take_news(self.id) | self.alarm.rung.swap(false, Relaxed)).then_some(())
+        let news = self.network.block_on(Deadline::after(timeout), |registry| {
+            (registry.take_news(self.id) | self.waker.is_woken.swap(false, Relaxed)).then_some(())
         });
         Ok(news.is_some())
     }
 
     fn waker(&self) -> Waker {
-        self.alarm.clone().into()
+        self.waker.clone().into()
     }
 
     fn term(&mut self) {
         self.terminated = true;
-        self.network.block_on(Deadline::after(self.config.linger), |board| {
-            board.is_drained(self.id).then_some(())
+        self.network.block_on(Deadline::after(self.config.linger), |registry| {
+            registry.is_drained(self.id).then_some(())
         });
-        self.network.change(|board| board.shut_all(self.id));
+        self.network.change(|registry| registry.close_all(self.id));
     }
 }

@@ -14,24 +14,24 @@ use crate::wait::Deadline;
 const STANDBY: Duration = Duration::from_millis(1);
 /// How long a sender in a burst has to fill a batch, before the flusher writes it as it is. The
 /// poll cannot time this, as it counts in milliseconds.
-const NAP: Duration = Duration::from_micros(100);
+const FLUSH_INTERVAL: Duration = Duration::from_micros(100);
 
-/// The values of [`Slot::unflushed`]: how many naps a batch may still wait.
+/// The values of [`Slot::unflushed`]: how many more intervals a batch may wait.
 const FLUSHED: u8 = 0;
 const OVERDUE: u8 = 1;
 const FRESH: u8 = 2;
 
 /// Stops and joins its threads when dropped.
 pub(super) struct Background {
-    flusher: Worker,
-    _poller: Worker,
+    flusher: BackgroundThread,
+    _poller: BackgroundThread,
 }
 
 impl Background {
     pub(super) fn start(reactor: &Arc<Reactor>) -> io::Result<Self> {
         Ok(Self {
-            flusher: Worker::start("mb-flush", reactor, flush)?,
-            _poller: Worker::start("mb-poll", reactor, poll)?,
+            flusher: BackgroundThread::start("mb-flush", reactor, flush)?,
+            _poller: BackgroundThread::start("mb-poll", reactor, poll)?,
         })
     }
 
@@ -45,7 +45,7 @@ impl Background {
 
 /// Serves timers and sockets while no caller does.
 fn poll(reactor: &Reactor, seen: u64) {
-    if reactor.attended.swap(false, Relaxed) {
+    if reactor.user_is_polling.swap(false, Relaxed) {
         thread::park_timeout(STANDBY);
     } else {
         reactor.wait_or_log(Waiter::Background, seen, Deadline::Never);
@@ -56,23 +56,23 @@ fn poll(reactor: &Reactor, seen: u64) {
 fn flush(reactor: &Reactor, _seen: u64) {
     let mut busy = false;
     for slot in reactor.slots().iter().flatten() {
-        let age = slot.unflushed.fetch_update(SeqCst, SeqCst, |naps| naps.checked_sub(1));
+        let age = slot.unflushed.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1));
         if age == Ok(OVERDUE) {
             reactor.update(slot, |endpoint| endpoint.step(Instant::now()));
         }
         busy |= age == Ok(FRESH);
     }
-    if busy { thread::sleep(NAP) } else { thread::park() }
+    if busy { thread::sleep(FLUSH_INTERVAL) } else { thread::park() }
 }
 
 /// A thread that repeats a round until it is dropped.
-struct Worker {
+struct BackgroundThread {
     reactor: Arc<Reactor>,
     stop: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Worker {
+impl BackgroundThread {
     /// `round` gets the reactor's generation as of before the check for a stop.
     fn start(name: &str, reactor: &Arc<Reactor>, round: fn(&Reactor, u64)) -> io::Result<Self> {
         let stop = Arc::new(AtomicBool::new(false));
@@ -92,7 +92,7 @@ impl Worker {
     }
 }
 
-impl Drop for Worker {
+impl Drop for BackgroundThread {
     fn drop(&mut self) {
         self.stop.store(true, SeqCst);
         self.reactor.interrupt();

@@ -7,7 +7,7 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::plain::Plain;
+use super::plain::PlainStream;
 #[cfg(feature = "tls")]
 use super::tls::Session;
 use crate::wire::native::Control;
@@ -37,7 +37,7 @@ pub(super) trait Stream: Read + Write + Send {
     /// Ends the outgoing direction.
     fn finish(&mut self) -> io::Result<()>;
 
-    fn plain(&mut self) -> &mut Plain;
+    fn plain(&mut self) -> &mut PlainStream;
 
     /// Whether a read that does not fill its buffer proves that nothing more has arrived.
     fn short_read_drains(&self) -> bool {
@@ -49,6 +49,15 @@ pub(super) trait Stream: Read + Write + Send {
     }
 }
 
+/// How far a write got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flush {
+    /// Nothing is left to write.
+    Complete,
+    /// Bytes are left. An event will tell when they can go.
+    Blocked,
+}
+
 /// Which end of a connection we are.
 pub(super) enum Side<'a> {
     Client {
@@ -58,6 +67,11 @@ pub(super) enum Side<'a> {
     Server,
 }
 
+/// A socket and what we know of its readiness.
+///
+/// Pass every event to [`ready`](Self::ready), and [`read`](Self::read) while it
+/// [`is_readable`](Self::is_readable). Control frames are [`queue`](Self::queue)d, and must be
+/// [`flush`](Self::flush)ed completely before messages are [written](Self::write), or the two would interleave.
 pub(super) struct Channel {
     stream: Box<dyn Stream>,
     pub(super) address: SocketAddr,
@@ -66,7 +80,7 @@ pub(super) struct Channel {
     /// The end of the stream may wait behind the data, and no further event will tell of it. That holds
     /// for a new socket too, whose first events came before its channel.
     may_have_ended: bool,
-    needs_rest: bool,
+    owes_ack: bool,
     /// Control frames that are still to be written.
     outgoing: Vec<u8>,
 }
@@ -84,34 +98,35 @@ impl Channel {
         SockRef::from(&socket).set_keepalive(true).map_err(io_failure)?;
         #[cfg(feature = "tls")]
         let stream: Box<dyn Stream> = match &config.tls {
-            Some(tls) => Box::new(Session::new(tls, Plain::new(socket), side)?),
-            None => Box::new(Plain::new(socket)),
+            Some(tls) => Box::new(Session::new(tls, PlainStream::new(socket), side)?),
+            None => Box::new(PlainStream::new(socket)),
         };
         #[cfg(not(feature = "tls"))]
-        let stream = Box::new(Plain::new(socket));
+        let stream = Box::new(PlainStream::new(socket));
         Ok(Self {
             stream,
             address,
             readable: true,
             may_have_ended: true,
-            needs_rest: false,
+            owes_ack: false,
             outgoing: Vec::new(),
         })
     }
 
     pub(super) fn ready(&mut self, event: &Event) {
         if event.is_read_closed() || event.is_error() {
-            self.expect_end();
+            self.read_to_end();
         }
         self.readable |= event.is_readable();
     }
 
-    pub(super) fn expect_input(&mut self) {
+    /// Lets the next read go ahead, though no event has come.
+    pub(super) fn assume_readable(&mut self) {
         self.readable = true;
     }
 
     /// Makes reads go on until they meet the end of the stream, or nothing.
-    pub(super) fn expect_end(&mut self) {
+    pub(super) fn read_to_end(&mut self) {
         (self.readable, self.may_have_ended) = (true, true);
     }
 
@@ -126,7 +141,7 @@ impl Channel {
     /// Returns 0 if nothing has arrived. The end of the stream is [`Reason::Disconnected`].
     pub(super) fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Reason> {
         let outcome = attempt(|| self.stream.read(buffer));
-        self.needs_rest = self.stream.plain().needs_rest();
+        self.owes_ack = self.stream.plain().owes_ack();
         match outcome? {
             Some(0) => Err(Reason::Disconnected),
             Some(len) => {
@@ -142,15 +157,15 @@ impl Channel {
         }
     }
 
-    /// Whether reads have left something for [`rest`](Self::rest).
-    pub(super) fn needs_rest(&self) -> bool {
-        self.needs_rest
+    /// Whether reads have put off the kernel's acknowledgement: see [`PlainStream`].
+    pub(super) fn owes_ack(&self) -> bool {
+        self.owes_ack
     }
 
-    /// Uses a turn with nothing to read for what should not hold a message up.
-    pub(super) fn rest(&mut self) {
-        if std::mem::take(&mut self.needs_rest) && self.stream.plain().rest().is_err() {
-            self.expect_end();
+    /// Makes up for that. Call it in a turn with nothing to read, where it delays no message.
+    pub(super) fn acknowledge(&mut self) {
+        if std::mem::take(&mut self.owes_ack) && self.stream.plain().acknowledge().is_err() {
+            self.read_to_end();
         }
     }
 
@@ -164,20 +179,20 @@ impl Channel {
         control.encode(&mut self.outgoing);
     }
 
-    /// Writes what is queued, and says whether all of it has gone.
-    pub(super) fn flush(&mut self) -> Result<bool, Reason> {
+    /// Writes the control frames that are queued.
+    pub(super) fn flush(&mut self) -> Result<Flush, Reason> {
         while !self.outgoing.is_empty() {
             match attempt(|| self.stream.write(&self.outgoing))? {
                 Some(len @ 1..) => self.outgoing.drain(..len),
-                _ => return Ok(false),
+                _ => return Ok(Flush::Blocked),
             };
         }
-        Ok(attempt(|| self.stream.flush())?.is_some())
+        Ok(attempt(|| self.stream.flush())?.map_or(Flush::Blocked, |()| Flush::Complete))
     }
 
-    /// Ends the outgoing direction, and says whether there was room to.
-    pub(super) fn finish(&mut self) -> Result<bool, Reason> {
-        Ok(attempt(|| self.stream.finish())?.is_some())
+    /// Ends the outgoing direction. If that is blocked, call it again.
+    pub(super) fn finish(&mut self) -> Result<Flush, Reason> {
+        Ok(attempt(|| self.stream.finish())?.map_or(Flush::Blocked, |()| Flush::Complete))
     }
 }
 

@@ -7,12 +7,12 @@
 mod background;
 mod channel;
 mod client;
+mod direct_read;
 mod endpoint;
+mod liveness;
 mod plain;
-mod pulse;
 mod reactor;
 mod server;
-mod shortcut;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 

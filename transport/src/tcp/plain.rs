@@ -12,33 +12,26 @@ use mio::net::TcpStream;
 
 use super::channel::Stream;
 
-/// A stream is quiet while no more than this arrives between two rests.
+/// A stream is quiet while no more than this arrives between two calls of `acknowledge`.
 const QUIET_BYTES: usize = 1024;
 /// No TCP segment is longer, and the kernel acknowledges whole ones by itself.
 const SEGMENT_BYTES: usize = 64 << 10;
 
-pub(super) struct Plain {
+pub(super) struct PlainStream {
     socket: TcpStream,
     may_peek: bool,
     /// The next read peeks.
     is_quiet: bool,
     /// Bytes that a read has returned, and that are still in the socket.
     peeked: usize,
-    bytes_since_rest: usize,
-    needs_rest: bool,
+    bytes_since_ack: usize,
+    owes_ack: bool,
 }
 
-impl Plain {
+impl PlainStream {
     pub(super) fn new(socket: TcpStream) -> Self {
         let may_peek = cfg!(target_os = "linux");
-        Self {
-            socket,
-            may_peek,
-            is_quiet: false,
-            peeked: 0,
-            bytes_since_rest: 0,
-            needs_rest: false,
-        }
+        Self { socket, may_peek, is_quiet: false, peeked: 0, bytes_since_ack: 0, owes_ack: false }
     }
 
     /// For a reader that always reads again at once.
@@ -48,15 +41,15 @@ impl Plain {
         self
     }
 
-    pub(super) fn needs_rest(&self) -> bool {
-        self.needs_rest
+    pub(super) fn owes_ack(&self) -> bool {
+        self.owes_ack
     }
 
-    /// Does what the latest reads have put off.
-    pub(super) fn rest(&mut self) -> io::Result<()> {
-        self.needs_rest = false;
+    /// Empties the socket of the bytes that were peeked, and lets the kernel acknowledge them.
+    pub(super) fn acknowledge(&mut self) -> io::Result<()> {
+        self.owes_ack = false;
         self.discard_peeked()?;
-        self.is_quiet = mem::take(&mut self.bytes_since_rest) <= QUIET_BYTES && self.may_peek;
+        self.is_quiet = mem::take(&mut self.bytes_since_ack) <= QUIET_BYTES && self.may_peek;
         // Leave the kernel answering only every second segment. That would stall a sender whose buffer one
         // segment fills, so a busy stream is acknowledged first. Neither call has to succeed.
         #[cfg(target_os = "linux")]
@@ -81,7 +74,7 @@ impl Plain {
     }
 }
 
-impl Read for Plain {
+impl Read for PlainStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.discard_peeked()?;
         let len = if self.is_quiet {
@@ -91,13 +84,13 @@ impl Read for Plain {
             self.socket.read(buffer)?
         };
         self.is_quiet = false;
-        self.bytes_since_rest = self.bytes_since_rest.saturating_add(len);
-        self.needs_rest |= self.peeked > 0 || len < SEGMENT_BYTES;
+        self.bytes_since_ack = self.bytes_since_ack.saturating_add(len);
+        self.owes_ack |= self.peeked > 0 || len < SEGMENT_BYTES;
         Ok(len)
     }
 }
 
-impl Write for Plain {
+impl Write for PlainStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.socket.write(bytes)
     }
@@ -119,12 +112,12 @@ impl Write for Plain {
     }
 }
 
-impl Stream for Plain {
+impl Stream for PlainStream {
     fn finish(&mut self) -> io::Result<()> {
         self.socket.shutdown(Shutdown::Write)
     }
 
-    fn plain(&mut self) -> &mut Plain {
+    fn plain(&mut self) -> &mut PlainStream {
         self
     }
 
@@ -133,7 +126,7 @@ impl Stream for Plain {
     }
 }
 
-impl Drop for Plain {
+impl Drop for PlainStream {
     /// Closing a socket that holds bytes would reset it, and the peer might lose our farewell.
     fn drop(&mut self) {
         let _ = self.discard_peeked();
@@ -151,9 +144,9 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut sender = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         sender.set_nodelay(true).unwrap();
-        let mut plain = Plain::new(TcpStream::from_std(listener.accept().unwrap().0));
+        let mut plain = PlainStream::new(TcpStream::from_std(listener.accept().unwrap().0));
         let mut random = fastrand::Rng::with_seed(1);
-        let mut exchange = |plain: &mut Plain, len: usize, piece: usize| {
+        let mut exchange = |plain: &mut PlainStream, len: usize, piece: usize| {
             let sent: Vec<u8> = (0..len).map(|_| random.u8(..)).collect();
             sender.write_all(&sent).unwrap();
             let mut received = vec![0; len];
@@ -164,10 +157,10 @@ mod tests {
         {
             exchange(&mut plain, len, [usize::MAX, 7][round % 2]);
             if round % 3 > 0 {
-                plain.rest().unwrap();
+                plain.acknowledge().unwrap();
             }
         }
-        plain.rest().unwrap();
+        plain.acknowledge().unwrap();
         exchange(&mut plain, 1, 1);
         assert_eq!(plain.peeked, usize::from(plain.may_peek));
         drop(plain);

@@ -15,22 +15,22 @@ use std::time::{Duration, Instant};
 use mio::event::{Event, Source};
 use mio::{Events, Interest, Poll, Registry, Token};
 
+use super::direct_read::DirectRead;
 use super::endpoint::Endpoint;
-use super::shortcut::Shortcut;
 use crate::wait::{Deadline, lock};
 use crate::wake::Doorbell;
 
 const DOORBELL: Token = Token(usize::MAX);
 /// A token is a slot's key above this many bits, and the endpoint's own socket number in them.
 const SOCKET_BITS: u32 = 16;
-/// In place of a due time: something has happened that the endpoint learns of only in a step, so
-/// only a step may replace this.
-const STEP_OWED: u64 = 0;
+/// In place of a due time: an event or a request is waiting for the endpoint's next step. The endpoint's own
+/// due time knows nothing of that, so only a step may overwrite this.
+const STEP_REQUIRED: u64 = 0;
 
 /// An endpoint, and what can be known of it without its lock.
 pub(super) struct Slot<E: ?Sized> {
     key: usize,
-    /// [`Endpoint::due`], in nanoseconds from the reactor's epoch, or [`STEP_OWED`]. Written under the lock.
+    /// [`Endpoint::due`], in nanoseconds from the reactor's epoch, or [`STEP_REQUIRED`]. Written under the lock.
     due_ns: AtomicU64,
     /// Belongs to the background flusher.
     pub(super) unflushed: AtomicU8,
@@ -40,7 +40,7 @@ pub(super) struct Slot<E: ?Sized> {
 pub(super) type AnySlot = Arc<Slot<dyn Endpoint>>;
 
 impl<E: ?Sized> Slot<E> {
-    /// After a change to the endpoint's timers or events, call [`Reactor::settle`].
+    /// After a change to the endpoint's timers or events, call [`Reactor::publish`].
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, E> {
         lock(&self.endpoint)
@@ -65,12 +65,21 @@ impl Io {
     pub(super) fn request_step(&self) {
         if let Some(Some(slot)) = self.reactor.slots().get(self.key) {
             let _endpoint = slot.lock();
-            slot.due_ns.store(STEP_OWED, Relaxed);
+            slot.due_ns.store(STEP_REQUIRED, Relaxed);
             self.reactor.doorbell.ring();
         }
     }
 }
 
+/// The poll and the endpoints of one context, shared by its threads as leader and followers.
+///
+/// A *turn* is one poll, followed by a step of each endpoint that is ready or due. One thread at a time, the
+/// leader, runs a turn. The *generation* counts the moments at which a waiter should look again.
+///
+/// To wait for a condition, read the [`generation`](Self::generation), check the condition, and pass the
+/// generation to [`wait_as_user`](Self::wait_as_user), which does not sleep if it has moved on meanwhile.
+/// [`block_on`](Self::block_on) is that loop. To change an endpoint outside a turn, use
+/// [`update`](Self::update), so that a sleeping leader learns of its new timers.
 pub(super) struct Reactor {
     slots: Mutex<Vec<Option<AnySlot>>>,
     lead: Mutex<Lead>,
@@ -84,7 +93,7 @@ pub(super) struct Reactor {
     /// What the next `drive` returns.
     news: AtomicBool,
     /// A user's thread has done or awaited a turn, so the background thread can stand by.
-    pub(super) attended: AtomicBool,
+    pub(super) user_is_polling: AtomicBool,
     /// How often a receiver has run out of messages and waited.
     pub(super) receiver_waits: AtomicU64,
 }
@@ -98,7 +107,7 @@ struct Lead {
 struct Poller {
     poll: Poll,
     events: Events,
-    shortcut: Shortcut,
+    direct_read: DirectRead,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -127,12 +136,12 @@ impl Reactor {
     pub(super) fn new() -> io::Result<Arc<Self>> {
         let poll = Poll::new()?;
         let waker = PollWaker(mio::Waker::new(poll.registry(), DOORBELL)?);
-        let (events, shortcut) = (Events::with_capacity(1024), Shortcut::default());
+        let (events, direct_read) = (Events::with_capacity(1024), DirectRead::default());
         Ok(Arc::new(Self {
             slots: Mutex::default(),
             registry: poll.registry().try_clone()?,
             lead: Mutex::new(Lead {
-                poller: Some(Box::new(Poller { poll, events, shortcut })),
+                poller: Some(Box::new(Poller { poll, events, direct_read })),
                 followers: 0,
             }),
             generation: AtomicU64::new(0),
@@ -140,7 +149,7 @@ impl Reactor {
             doorbell: Doorbell::new(Arc::new(waker).into()),
             epoch: Instant::now(),
             news: AtomicBool::new(false),
-            attended: AtomicBool::new(false),
+            user_is_polling: AtomicBool::new(false),
             receiver_waits: AtomicU64::new(0),
         }))
     }
@@ -160,7 +169,8 @@ impl Reactor {
             slots.len() - 1
         });
         let endpoint = Mutex::new(make(Io { reactor: self.clone(), key })?);
-        let slot = Arc::new(Slot { key, due_ns: STEP_OWED.into(), unflushed: 0.into(), endpoint });
+        let slot =
+            Arc::new(Slot { key, due_ns: STEP_REQUIRED.into(), unflushed: 0.into(), endpoint });
         slots[key] = Some(slot.clone());
         self.doorbell.ring();
         Ok(slot)
@@ -170,10 +180,10 @@ impl Reactor {
         self.slots()[slot.key] = None;
     }
 
-    /// Publishes what was done to `endpoint` outside a turn.
-    pub(super) fn settle<E: Endpoint + ?Sized>(&self, slot: &Slot<E>, endpoint: &mut E) {
+    /// Tells waiting threads of the timers and news that `endpoint` got outside a turn.
+    pub(super) fn publish<E: Endpoint + ?Sized>(&self, slot: &Slot<E>, endpoint: &mut E) {
         let (before_ns, due_ns) = (slot.due_ns.load(Relaxed), self.nanos(endpoint.due()));
-        if before_ns != STEP_OWED {
+        if before_ns != STEP_REQUIRED {
             slot.due_ns.store(due_ns, Relaxed);
         }
         if due_ns < before_ns {
@@ -226,12 +236,12 @@ impl Reactor {
             if answer.is_some() || deadline.has_passed() {
                 return answer;
             }
-            self.attend(seen, deadline);
+            self.wait_as_user(seen, deadline);
         }
     }
 
     /// [`wait`](Self::wait) on a user's thread.
-    pub(super) fn attend(&self, seen: u64, deadline: Deadline) {
+    pub(super) fn wait_as_user(&self, seen: u64, deadline: Deadline) {
         self.wait_or_log(Waiter::User, seen, deadline);
     }
 
@@ -245,10 +255,11 @@ impl Reactor {
 
     /// Leads a turn, or follows one. It does not sleep if the generation is no longer `seen`.
     fn wait(&self, waiter: Waiter, seen: u64, deadline: Deadline) -> io::Result<()> {
-        let attend = || (waiter == Waiter::User).then(|| self.attended.store(true, Relaxed));
+        let note_user =
+            || (waiter == Waiter::User).then(|| self.user_is_polling.store(true, Relaxed));
         let mut lead = lock(&self.lead);
         let Some(mut poller) = lead.poller.take() else {
-            attend();
+            note_user();
             if self.generation() == seen {
                 lead.followers += 1;
                 deadline.wait(&self.next_generation, lead).followers -= 1;
@@ -257,10 +268,11 @@ impl Reactor {
         };
         drop(lead);
 
-        let is_done = deadline == Deadline::Now && self.read_unasked(&poller.shortcut);
+        let is_done =
+            deadline == Deadline::Now && self.read_directly(&poller.direct_read).is_some();
         let polled = if is_done { Ok(()) } else { self.poll(&mut poller, seen, deadline) };
 
-        attend();
+        note_user();
         let mut lead = lock(&self.lead);
         lead.poller = Some(poller);
         self.advance(&lead);
@@ -285,36 +297,35 @@ impl Reactor {
     }
 
     fn poll(&self, poller: &mut Poller, seen: u64, deadline: Deadline) -> io::Result<()> {
-        let Poller { poll, events, shortcut } = poller;
+        let Poller { poll, events, direct_read } = poller;
         let polled = poll.poll(events, self.sleep_time(seen, deadline));
         self.doorbell.retract_sleep();
         let (now, slots) = (Instant::now(), self.slots());
-        shortcut.on_poll(events.iter().filter(|it| it.is_readable()).map(Event::token), now);
+        direct_read.on_poll(events.iter().filter(|it| it.is_readable()).map(Event::token), now);
         for event in &*events {
             if let Some((slot, socket)) = find(&slots, event.token()) {
                 let mut endpoint = slot.lock();
                 endpoint.ready(socket, event);
-                slot.due_ns.store(STEP_OWED, Relaxed);
+                slot.due_ns.store(STEP_REQUIRED, Relaxed);
             }
         }
         self.step_due(&slots, now);
         polled
     }
 
-    /// A turn without the poll, if the shortcut allows one.
-    fn read_unasked(&self, shortcut: &Shortcut) -> bool {
+    /// A turn that reads one socket in place of the poll. `None` if the poll has to be asked.
+    fn read_directly(&self, direct_read: &DirectRead) -> Option<()> {
         let (now, slots) = (Instant::now(), self.slots());
-        let Some((slot, socket)) = shortcut.socket(now).and_then(|it| find(&slots, it)) else {
-            return false;
-        };
+        let (slot, socket) = find(&slots, direct_read.socket(now)?)?;
         let mut endpoint = slot.lock();
-        if !endpoint.expect_input(socket) {
-            return false;
+        if !endpoint.accepts_messages_from(socket) {
+            return None;
         }
-        slot.due_ns.store(STEP_OWED, Relaxed);
+        endpoint.assume_readable(socket);
+        slot.due_ns.store(STEP_REQUIRED, Relaxed);
         drop(endpoint);
         self.step_due(&slots, now);
-        true
+        Some(())
     }
 
     fn step_due(&self, slots: &[Option<AnySlot>], now: Instant) {
@@ -329,7 +340,7 @@ impl Reactor {
         }
     }
 
-    /// Lets the clients finish until `deadline`, while the servers still serve, then shuts all.
+    /// Lets the clients finish until `deadline`, while the servers still serve, then closes all.
     pub(super) fn close_all(&self, deadline: Deadline) {
         let slots: Vec<_> = self.slots().iter().flatten().cloned().collect();
         self.close(slots, deadline);
@@ -338,11 +349,13 @@ impl Reactor {
     pub(super) fn close(&self, slots: Vec<AnySlot>, deadline: Deadline) {
         let mut busy = slots.clone();
         self.block_on(deadline, || {
-            busy.retain(|slot| !self.update(slot, |endpoint| endpoint.wind_down(Instant::now())));
+            busy.retain(|slot| {
+                self.update(slot, |endpoint| endpoint.poll_close(Instant::now())).is_pending()
+            });
             busy.is_empty().then_some(())
         });
         for slot in &slots {
-            self.update(slot, |endpoint| endpoint.shut(Instant::now()));
+            self.update(slot, |endpoint| endpoint.close_now(Instant::now()));
         }
         self.interrupt();
     }
@@ -355,7 +368,7 @@ impl Reactor {
     ) -> T {
         let mut endpoint = slot.lock();
         let result = change(&mut endpoint);
-        self.settle(slot, &mut endpoint);
+        self.publish(slot, &mut endpoint);
         result
     }
 
@@ -368,7 +381,7 @@ impl Reactor {
             }
             Deadline::Never => u64::MAX,
         };
-        nanos.max(STEP_OWED + 1)
+        nanos.max(STEP_REQUIRED + 1)
     }
 }
 
@@ -401,15 +414,15 @@ mod tests {
             false
         }
 
-        fn wind_down(&mut self, _: Instant) -> bool {
-            true
+        fn poll_close(&mut self, _: Instant) -> std::task::Poll<()> {
+            std::task::Poll::Ready(())
         }
 
-        fn shut(&mut self, _: Instant) {}
+        fn close_now(&mut self, _: Instant) {}
     }
 
     #[test]
-    fn a_change_outside_a_turn_does_not_cancel_a_step_that_is_owed() {
+    fn a_change_outside_a_turn_does_not_cancel_a_step_that_is_required() {
         let reactor = Reactor::new().unwrap();
         let slot = reactor.add(|io| io::Result::Ok(Idle { io, steps: 0 })).unwrap();
         let io = slot.lock().io.clone();

@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore};
 use rustls::{ServerConfig, ServerConnection};
 
 use super::channel::{Side, Stream};
-use super::plain::Plain;
+use super::plain::PlainStream;
 use crate::{Error, Reason};
 
 /// A certificate to present, and the authorities whose certificates to accept. Servers and clients
@@ -112,11 +112,11 @@ fn invalid<E: fmt::Display>(what: impl fmt::Display) -> impl FnOnce(E) -> Error 
 /// One connection's encrypted stream.
 pub(super) struct Session {
     tls: Connection,
-    socket: Plain,
+    socket: PlainStream,
 }
 
 impl Session {
-    pub(super) fn new(config: &Tls, socket: Plain, side: Side<'_>) -> Result<Self, Reason> {
+    pub(super) fn new(config: &Tls, socket: PlainStream, side: Side<'_>) -> Result<Self, Reason> {
         let tls = match side {
             Side::Server => ServerConnection::new(config.server.clone()).map(Connection::from),
             Side::Client { host } => {
@@ -191,7 +191,7 @@ impl Stream for Session {
         self.socket.finish()
     }
 
-    fn plain(&mut self) -> &mut Plain {
+    fn plain(&mut self) -> &mut PlainStream {
         &mut self.socket
     }
 

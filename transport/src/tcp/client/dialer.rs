@@ -14,6 +14,11 @@ use crate::tcp::reactor::Io;
 use crate::wait::Deadline;
 use crate::{Config, Reason};
 
+/// Makes a client's attempts to connect, one at a time.
+///
+/// Call [`step`](Self::step) when it is [`due`](Self::due) or its socket has an event. An attempt goes through
+/// the [`Stage`]s in order, and ends with a channel or an error. Call [`retry`](Self::retry) after the error,
+/// or when that channel has ended, to plan the next one. No call blocks: names are looked up on a thread.
 pub(super) struct Dialer {
     io: Io,
     config: Arc<Config>,
@@ -62,13 +67,13 @@ impl Dialer {
         self.deadline = now + self.backoff.next_delay();
     }
 
-    /// Moves the attempt on. After an error, or once the channel has ended, call `retry`.
+    /// Moves the attempt on.
     pub(super) fn step(&mut self, now: Instant) -> Result<Option<Channel>, Reason> {
         let expired = now >= self.deadline;
         match std::mem::replace(&mut self.stage, Stage::Waiting) {
             Stage::Waiting if expired => self.resolve(now)?,
             Stage::Waiting => {}
-            Stage::Resolving => self.await_answer(expired, now)?,
+            Stage::Resolving => self.await_answer(now)?,
             Stage::Connecting { socket, index } => match is_connected(&socket) {
                 Ok(true) => {
                     let side = Side::Client { host: &self.host };
@@ -101,14 +106,14 @@ impl Dialer {
             self.lookup = Some(lookup);
         }
         self.deadline = now + self.config.handshake_timeout;
-        self.await_answer(false, now)
+        self.await_answer(now)
     }
 
-    fn await_answer(&mut self, expired: bool, now: Instant) -> Result<(), Reason> {
+    fn await_answer(&mut self, now: Instant) -> Result<(), Reason> {
         let answer = match self.lookup.as_ref().map(mpsc::Receiver::try_recv) {
             Some(Ok(answer)) => answer,
             // The addresses that we had are a better bet than none.
-            Some(Err(mpsc::TryRecvError::Empty)) if expired => {
+            Some(Err(mpsc::TryRecvError::Empty)) if now >= self.deadline => {
                 return self.connect_first("the lookup timed out", now);
             }
             Some(Err(mpsc::TryRecvError::Empty)) => {

@@ -2,20 +2,22 @@
 
 mod backoff;
 mod dialer;
-mod link;
-mod outbox;
+mod outbound;
+mod send_buffer;
 mod sender;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 
 use mio::event::Event;
 
 use self::dialer::Dialer;
-use self::link::Link;
-use self::outbox::Outbox;
+use self::outbound::Outbound;
+use self::send_buffer::SendBuffer;
 pub(super) use self::sender::Sender;
+use super::channel::Flush;
 use super::endpoint::Endpoint;
 use super::reactor::Io;
 use crate::journal::Journal;
@@ -23,17 +25,25 @@ use crate::wait::Deadline;
 use crate::wire::native::Hello;
 use crate::{Config, Error, Handshake, Reason, Stats};
 
+/// The state behind a [`Sender`].
+///
+/// With no connection, its steps run the [`Dialer`]. With one, they read, write and send heartbeats until it
+/// fails, and then the dialer starts over. The send buffer lives through all of that. Its [`Phase`] only moves
+/// forward, and only an open client accepts messages.
+///
+/// While the send buffer is not empty, something is bound to write it: a step that is due, the background
+/// flusher, or the socket's next event. Whoever makes it non-empty arranges that.
 pub(super) struct Client {
     config: Arc<Config>,
     hello: Hello,
     dialer: Dialer,
-    link: Option<Link>,
-    outbox: Outbox,
+    connection: Option<Outbound>,
+    buffer: SendBuffer,
     journal: Journal,
     phase: Phase,
-    /// The outbox has messages that wait for a step, and not for a socket.
+    /// The buffer has messages that wait for a step, and not for a socket.
     wants_step: bool,
-    /// A sender writes by itself when the outbox has grown to this size.
+    /// A sender writes by itself when the buffer has grown to this size.
     write_at_bytes: usize,
     last_write: Instant,
 }
@@ -65,8 +75,8 @@ impl Client {
         Ok(Self {
             hello,
             dialer: Dialer::new(io, config.clone(), host, port, id),
-            link: None,
-            outbox: Outbox::new(config.protocol, config.send_buffer_bytes),
+            connection: None,
+            buffer: SendBuffer::new(config.protocol, config.send_buffer_bytes),
             journal: Journal::default(),
             phase: Phase::Open,
             wants_step: false,
@@ -78,33 +88,37 @@ impl Client {
 
     fn stats(&self) -> Stats {
         Stats {
-            queued: self.outbox.messages(),
-            buffered_bytes: self.outbox.bytes(),
-            peers: self.link.iter().filter_map(Link::stats).collect(),
+            queued: self.buffer.messages(),
+            buffered_bytes: self.buffer.bytes(),
+            peers: self.connection.iter().filter_map(Outbound::stats).collect(),
             ..self.journal.stats.clone()
         }
     }
 
-    /// Writes as much as the socket takes, and says whether nothing is left.
-    fn write(&mut self) -> bool {
-        let outcome =
-            self.link.as_mut().map(|link| link.write(&mut self.outbox, &mut self.journal));
+    /// Writes as much as the socket takes.
+    fn write(&mut self) -> Flush {
+        let outcome = self
+            .connection
+            .as_mut()
+            .map(|connection| connection.write(&mut self.buffer, &mut self.journal));
         self.last_write = Instant::now();
         self.wants_step = false;
-        self.write_at_bytes = self.outbox.bytes() + WRITE_BYTES;
+        self.write_at_bytes = self.buffer.bytes() + WRITE_BYTES;
         match outcome {
-            Some(Ok(done)) if self.link.as_ref().is_some_and(Link::is_up) => return done,
+            Some(Ok(flush)) if self.connection.as_ref().is_some_and(Outbound::is_up) => {
+                return flush;
+            }
             Some(Err(reason)) => self.write_failed(reason, self.last_write),
             _ => {}
         }
-        self.outbox.is_empty()
+        if self.buffer.is_empty() { Flush::Complete } else { Flush::Blocked }
     }
 
     /// The server may have left a receipt and a better reason before it went.
     fn write_failed(&mut self, reason: Reason, now: Instant) {
-        let Some(link) = &mut self.link else { return };
-        link.channel.expect_end();
-        let reason = match link.read(&mut self.journal, now) {
+        let Some(connection) = &mut self.connection else { return };
+        connection.channel.read_to_end();
+        let reason = match connection.read(&mut self.journal, now) {
             Ok(()) | Err(Reason::Disconnected | Reason::Io(_)) => reason,
             Err(told) => told,
         };
@@ -112,9 +126,9 @@ impl Client {
     }
 
     fn disconnect(&mut self, reason: Reason, now: Instant) {
-        if let Some(link) = self.link.take() {
-            let was_up_for = link.end(reason, &mut self.journal, now);
-            self.journal.stats.dropped.interrupted += u64::from(self.outbox.restart());
+        if let Some(connection) = self.connection.take() {
+            let was_up_for = connection.end(reason, &mut self.journal, now);
+            self.journal.stats.dropped.interrupted += self.buffer.restart();
             self.dialer.retry(was_up_for, now);
         }
     }
@@ -124,7 +138,7 @@ impl Client {
             Ok(None) => {}
             Ok(Some(channel)) => {
                 self.hello.attempt += 1;
-                self.link = Some(Link::new(channel, &self.hello, &self.config, now));
+                self.connection = Some(Outbound::new(channel, &self.hello, &self.config, now));
             }
             Err(reason) => {
                 self.journal.unreachable(reason);
@@ -133,17 +147,21 @@ impl Client {
         }
     }
 
-    fn converse(&mut self, now: Instant) -> Result<(), Reason> {
-        if let Some(link) = &mut self.link {
-            link.read(&mut self.journal, now)?;
+    fn exchange(&mut self, now: Instant) -> Result<(), Reason> {
+        if let Some(connection) = &mut self.connection {
+            connection.read(&mut self.journal, now)?;
         }
-        let before = self.outbox.bytes();
-        let idle = self.write();
-        self.journal.news |= self.outbox.bytes() < before;
-        match &mut self.link {
-            Some(link) if link.is_up() => {
-                link.beat(idle, now)?;
-                if idle && self.phase == Phase::Closing { link.say_goodbye() } else { Ok(()) }
+        let before = self.buffer.bytes();
+        let flush = self.write();
+        self.journal.news |= self.buffer.bytes() < before;
+        match &mut self.connection {
+            Some(connection) if connection.is_up() => {
+                connection.heartbeat(flush, now)?;
+                if flush == Flush::Complete && self.phase == Phase::Closing {
+                    connection.send_goodbye()
+                } else {
+                    Ok(())
+                }
             }
             _ => Ok(()),
         }
@@ -152,8 +170,8 @@ impl Client {
 
 impl Endpoint for Client {
     fn ready(&mut self, _socket: usize, event: &Event) {
-        if let Some(link) = &mut self.link {
-            link.channel.ready(event);
+        if let Some(connection) = &mut self.connection {
+            connection.channel.ready(event);
         }
     }
 
@@ -161,23 +179,23 @@ impl Endpoint for Client {
         if self.phase == Phase::Closed {
             return;
         }
-        if self.link.is_none() {
+        if self.connection.is_none() {
             self.dial(now);
         }
-        if let Err(reason) = self.converse(now) {
+        if let Err(reason) = self.exchange(now) {
             self.disconnect(reason, now);
         }
-        let is_up = self.link.as_ref().is_some_and(Link::is_up);
-        if self.phase == Phase::Closing && !is_up && self.outbox.is_empty() {
-            self.shut(now);
+        let is_up = self.connection.as_ref().is_some_and(Outbound::is_up);
+        if self.phase == Phase::Closing && !is_up && self.buffer.is_empty() {
+            self.close_now(now);
         }
     }
 
     fn due(&self) -> Deadline {
-        match &self.link {
+        match &self.connection {
             _ if self.phase == Phase::Closed => Deadline::Never,
             _ if self.wants_step => Deadline::Now,
-            Some(link) => link.due(),
+            Some(connection) => connection.due(),
             None => self.dialer.due(),
         }
     }
@@ -186,19 +204,19 @@ impl Endpoint for Client {
         std::mem::take(&mut self.journal.news)
     }
 
-    fn wind_down(&mut self, now: Instant) -> bool {
+    fn poll_close(&mut self, now: Instant) -> Poll<()> {
         if self.phase == Phase::Open {
             self.phase = Phase::Closing;
             self.step(now);
         }
-        self.phase == Phase::Closed
+        if self.phase == Phase::Closed { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    fn shut(&mut self, now: Instant) {
+    fn close_now(&mut self, now: Instant) {
         self.phase = Phase::Closed;
-        // A handshake that we abandon is nobody's failure.
-        self.link.take_if(|link| !link.is_up());
-        if let Some(reason) = self.link.as_ref().map(Link::abandoned) {
+        // A handshake that our own close cuts short is not counted as a failure.
+        self.connection.take_if(|connection| !connection.is_up());
+        if let Some(reason) = self.connection.as_ref().map(Outbound::close_reason) {
             self.disconnect(reason, now);
         }
         self.dialer.retry(Duration::ZERO, now);

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use super::{Client, Phase};
 use crate::slab::copy_of;
 use crate::tcp::Runtime;
+use crate::tcp::channel::Flush;
 use crate::tcp::reactor::Slot;
 use crate::wait::Deadline;
 use crate::{CloseReport, Event, IConnection, SendError, Stats, WhenFull};
@@ -20,8 +21,8 @@ use crate::{CloseReport, Event, IConnection, SendError, Stats, WhenFull};
 /// A message that comes sooner than this after a write is part of a burst. A write takes about a
 /// tenth of it, which bounds what writing at once can cost a busy sender.
 const BURST_GAP: Duration = Duration::from_micros(50);
-/// A thread that deals messages to many clients is in a burst too, though none of them sees one: each
-/// write delays its return to the others. After this many without a pause, it gathers.
+/// A thread that sends to many clients in turn is in a burst too, though each client sees only lone
+/// messages. After this many clients without a pause, it stops writing each message at once.
 const FAN_OUT: u32 = 16;
 /// Below this, copying a payload is cheaper than giving the kernel one more slice.
 const SHARE_BYTES: usize = 8 << 10;
@@ -50,16 +51,16 @@ impl Sender {
         let config = &*self.runtime.config;
         config.protocol.check(task, len, config.max_message_bytes)?;
         let mut client = self.slot.lock();
-        if client.phase != Phase::Open || !client.outbox.has_room(len) {
+        if client.phase != Phase::Open || !client.buffer.has_room(len) {
             drop(client);
             let Some(with_room) = self.make_room(len, when_full)? else { return Ok(()) };
             client = with_room;
         }
-        // Whoever made the outbox non-empty has already seen to it that it gets written.
-        let is_first = client.outbox.is_empty();
+        // Whoever made the buffer non-empty has already seen to it that it gets written.
+        let is_first = client.buffer.is_empty();
         push(&mut client);
         client.journal.stats.accepted += 1;
-        if is_first || client.outbox.bytes() >= client.write_at_bytes {
+        if is_first || client.buffer.bytes() >= client.write_at_bytes {
             self.dispatch(&mut client);
         }
         Ok(())
@@ -80,9 +81,9 @@ impl Sender {
                 return Err(SendError::Closed);
             }
             client.write();
-            reactor.settle(&self.slot, &mut client);
+            reactor.publish(&self.slot, &mut client);
             match when_full {
-                _ if client.outbox.has_room(len) => return Ok(Some(client)),
+                _ if client.buffer.has_room(len) => return Ok(Some(client)),
                 WhenFull::Error => return Err(SendError::Full),
                 WhenFull::Drop => {
                     client.journal.stats.accepted += 1;
@@ -91,23 +92,24 @@ impl Sender {
                 }
                 WhenFull::Block => drop(client),
             }
-            reactor.attend(seen, Deadline::Never);
+            reactor.wait_as_user(seen, Deadline::Never);
         }
     }
 
-    /// Writes the outbox now, or sees to it that someone will.
+    /// Writes the buffer now, or sees to it that someone will.
     #[cold]
     fn dispatch(&self, client: &mut Client) {
         match &self.runtime.background {
-            _ if client.outbox.bytes() >= client.write_at_bytes => _ = client.write(),
+            _ if client.buffer.bytes() >= client.write_at_bytes => _ = client.write(),
             Some(_) if self.is_lone(client) => _ = client.write(),
             Some(background) => return background.flush_soon(&self.slot),
             None => client.wants_step = true,
         }
-        self.runtime.reactor.settle(&self.slot, client);
+        self.runtime.reactor.publish(&self.slot, client);
     }
 
-    /// A program that has waited for a message since its last one is in a dialogue, however brisk.
+    /// Whether the message should be written at once. If the program has waited to receive since its last
+    /// send, this is a request or a reply, and no more will follow however short the gap was.
     fn is_lone(&self, client: &Client) -> bool {
         let waits = self.runtime.reactor.receiver_waits.load(Relaxed);
         self.receiver_waits.replace(waits) != waits || {
@@ -129,7 +131,7 @@ fn extend_streak(now: Instant) -> u32 {
 impl IConnection for Sender {
     fn send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError> {
         self.submit(task, payload.len(), self.runtime.config.when_full, |client| {
-            client.outbox.push(task, payload.len(), copy_of(payload));
+            client.buffer.push(task, payload.len(), copy_of(payload));
         })
     }
 
@@ -140,7 +142,7 @@ impl IConnection for Sender {
         self.submit(task, payload.len(), self.runtime.config.when_full, |client| {
             // These bytes fill no buffer of ours, so a batch of them can be four times as large.
             client.write_at_bytes += payload.len() / 4 * 3;
-            client.outbox.push_shared(task, payload);
+            client.buffer.push_shared(task, payload);
         })
     }
 
@@ -151,7 +153,7 @@ impl IConnection for Sender {
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> Result<(), SendError> {
         self.submit(task, max_len, WhenFull::Error, |client| {
-            client.outbox.push(task, max_len, fill)
+            client.buffer.push(task, max_len, fill)
         })
     }
 
@@ -159,7 +161,7 @@ impl IConnection for Sender {
         let reactor = &self.runtime.reactor;
         let outcome = reactor.block_on(Deadline::after(timeout), || {
             reactor.update(&self.slot, |client| match client.phase {
-                Phase::Open => client.write().then_some(Ok(true)),
+                Phase::Open => (client.write() == Flush::Complete).then_some(Ok(true)),
                 Phase::Closing | Phase::Closed => Some(Err(SendError::Closed)),
             })
         });
@@ -177,7 +179,7 @@ impl IConnection for Sender {
     fn close(&mut self, timeout: Duration) -> CloseReport {
         self.runtime.reactor.close(vec![self.slot.clone()], Deadline::after(timeout));
         let client = &mut *self.slot.lock();
-        CloseReport::of_client(client.outbox.drain(), &mut client.journal.stats)
+        CloseReport::of_client(client.buffer.drain(), &mut client.journal.stats)
     }
 }
 

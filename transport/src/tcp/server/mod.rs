@@ -1,19 +1,20 @@
 //! The receiving end: a listener, and peers that take turns to fill one inbox.
 
-mod peer;
+mod inbound;
 mod reader;
 mod receiver;
 
 use std::io::{self, ErrorKind};
 use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use socket2::SockRef;
 
-use self::peer::Peer;
+use self::inbound::Inbound;
 pub(super) use self::receiver::Receiver;
 use super::channel::{Channel, Side, io_failure, new_socket};
 use super::endpoint::Endpoint;
@@ -32,6 +33,12 @@ const ACCEPTS_PER_STEP: usize = 64;
 /// The pause after a failed accept, as when the process is out of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
+/// The state behind a [`Receiver`].
+///
+/// A step accepts new connections, then gives each connection one turn, in which it reads at most one block. While
+/// the inbox is full no messages are read, but handshakes and heartbeats go on.
+///
+/// At most one connection of each client is up, its newest, which keeps that client's messages in order.
 pub(super) struct Server {
     io: Io,
     config: Arc<Config>,
@@ -40,14 +47,14 @@ pub(super) struct Server {
     /// Absent once closed.
     listener: Option<TcpListener>,
     accept_at: Deadline,
-    peers: Vec<Option<Box<Peer>>>,
+    peers: Vec<Option<Box<Inbound>>>,
     /// The peer after the last one that read, so that a small inbox favours nobody.
     next_reader: usize,
-    intake: Intake,
+    delivery: Delivery,
 }
 
 /// What all the peers deliver to.
-struct Intake {
+struct Delivery {
     inbox: Inbox,
     pool: Pool,
     journal: Journal,
@@ -75,7 +82,7 @@ impl Server {
             accept_at: Deadline::Now,
             peers: Vec::new(),
             next_reader: 0,
-            intake: Intake {
+            delivery: Delivery {
                 inbox: Inbox::new(config.recv_buffer_bytes),
                 pool: Pool::new(config.recv_buffer_bytes),
                 journal: Journal::default(),
@@ -86,9 +93,9 @@ impl Server {
 
     fn stats(&self) -> Stats {
         Stats {
-            buffered_bytes: self.intake.inbox.bytes,
+            buffered_bytes: self.delivery.inbox.bytes,
             peers: self.peers.iter().flatten().filter_map(|peer| peer.stats()).collect(),
-            ..self.intake.journal.stats.clone()
+            ..self.delivery.journal.stats.clone()
         }
     }
 
@@ -101,8 +108,8 @@ impl Server {
                 .map_or(Err(ErrorKind::WouldBlock.into()), TcpListener::accept)
             {
                 Ok((socket, address)) => {
-                    if let Err(reason) = self.seat(socket, address, now) {
-                        self.intake.journal.refused(address, reason);
+                    if let Err(reason) = self.add_peer(socket, address, now) {
+                        self.delivery.journal.refused(address, reason);
                     }
                 }
                 Err(error) => match error.kind() {
@@ -110,7 +117,7 @@ impl Server {
                     ErrorKind::WouldBlock => return self.accept_at = Deadline::Never,
                     _ => {
                         tracing::warn!(%error, "cannot accept a connection");
-                        self.intake.journal.count_failure(&io_failure(error));
+                        self.delivery.journal.count_failure(&io_failure(error));
                         return self.accept_at = Deadline::At(now + ACCEPT_RETRY);
                     }
                 },
@@ -118,7 +125,7 @@ impl Server {
         }
     }
 
-    fn seat(
+    fn add_peer(
         &mut self,
         mut socket: TcpStream,
         address: SocketAddr,
@@ -130,40 +137,40 @@ impl Server {
             self.io.register(&mut socket, index).map_err(io_failure)?;
         }
         let channel = Channel::new(socket, address, Side::Server, &self.config)?;
-        let mut peer = Box::new(Peer::new(channel, &self.config, now));
+        let mut peer = Box::new(Inbound::new(channel, &self.config, now));
         if has_room {
             self.peers.resize_with(self.peers.len().max(index + 1), || None);
             self.peers[index] = Some(peer);
         } else {
-            peer.leave(Reason::TooManyPeers, &self.config, &mut self.intake.journal, now);
-            peer.has_left(now);
+            peer.end(Reason::TooManyPeers, &self.config, &mut self.delivery.journal, now);
+            let _ = peer.poll_farewell(now);
         }
         Ok(())
     }
 
     /// Gives one peer its turn. It is out of the list meanwhile.
-    fn serve(&mut self, index: usize, peer: &mut Peer, now: Instant) -> Result<(), Reason> {
-        if peer.can_read(self.intake.inbox.is_full()) {
+    fn serve(&mut self, index: usize, peer: &mut Inbound, now: Instant) -> Result<(), Reason> {
+        if peer.can_read(&self.delivery.inbox) {
             self.next_reader = index + 1;
-            let has_input = peer.read(&mut self.intake, now)?;
-            while has_input && let Some(hello) = peer.deliver(&mut self.intake, now)? {
+            let has_input = peer.read(&mut self.delivery, now)? > 0;
+            while has_input && let Some(hello) = peer.deliver(&mut self.delivery, now)? {
                 self.admit(&hello, now)?;
-                peer.welcome(*hello, &self.config, &mut self.intake.journal, now);
+                peer.welcome(*hello, &self.config, &mut self.delivery.journal, now);
             }
         } else {
-            peer.channel.rest();
+            peer.channel.acknowledge();
         }
-        peer.keep_time(now)
+        peer.run_timers(now)
     }
 
-    /// A client has one connection at a time, its newest, which keeps its messages in order.
+    /// Judges a hello, and ends any older connection of the same client.
     fn admit(&mut self, hello: &Hello, now: Instant) -> Result<(), Reason> {
         self.handshake.admit(&hello.handshake, &self.config)?;
         for other in self.peers.iter_mut().flatten() {
             match other.attempt_of(hello.client) {
                 Some(attempt) if attempt >= hello.attempt => return Err(Reason::Superseded),
                 Some(_) => {
-                    other.leave(Reason::Superseded, &self.config, &mut self.intake.journal, now)
+                    other.end(Reason::Superseded, &self.config, &mut self.delivery.journal, now)
                 }
                 None => {}
             }
@@ -181,10 +188,15 @@ impl Endpoint for Server {
         }
     }
 
-    fn expect_input(&mut self, socket: usize) -> bool {
-        let is_full = self.intake.inbox.is_full();
-        let peer = self.peers.get_mut(socket).and_then(Option::as_mut);
-        peer.is_some_and(|peer| !is_full && peer.expect_input())
+    fn accepts_messages_from(&self, socket: usize) -> bool {
+        !self.delivery.inbox.is_full()
+            && matches!(self.peers.get(socket), Some(Some(peer)) if peer.is_up())
+    }
+
+    fn assume_readable(&mut self, socket: usize) {
+        if let Some(Some(peer)) = self.peers.get_mut(socket) {
+            peer.assume_readable();
+        }
     }
 
     fn step(&mut self, now: Instant) {
@@ -193,40 +205,40 @@ impl Endpoint for Server {
         }
         let first = self.next_reader.min(self.peers.len());
         for index in (first..self.peers.len()).chain(0..first) {
-            let Some(mut peer) = self.peers[index].take_if(|peer| !peer.is_leaving()) else {
+            let Some(mut peer) = self.peers[index].take_if(|peer| !peer.has_ended()) else {
                 continue;
             };
             if let Err(reason) = self.serve(index, &mut peer, now) {
-                peer.leave(reason, &self.config, &mut self.intake.journal, now);
+                peer.end(reason, &self.config, &mut self.delivery.journal, now);
             }
             self.peers[index] = Some(peer);
         }
-        for seat in &mut self.peers {
-            seat.take_if(|peer| peer.has_left(now));
+        for entry in &mut self.peers {
+            entry.take_if(|peer| peer.poll_farewell(now).is_ready());
         }
     }
 
     fn due(&self) -> Deadline {
-        let is_full = self.intake.inbox.is_full();
-        self.peers.iter().flatten().map(|peer| peer.due(is_full)).fold(self.accept_at, Ord::min)
+        let inbox = &self.delivery.inbox;
+        self.peers.iter().flatten().map(|peer| peer.due(inbox)).fold(self.accept_at, Ord::min)
     }
 
     fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.intake.journal.news)
+        std::mem::take(&mut self.delivery.journal.news)
     }
 
-    fn wind_down(&mut self, _now: Instant) -> bool {
-        true
+    fn poll_close(&mut self, _now: Instant) -> Poll<()> {
+        Poll::Ready(())
     }
 
-    fn shut(&mut self, now: Instant) {
+    fn close_now(&mut self, now: Instant) {
         if let Some(listener) = self.listener.take() {
             // A child process that is being started shares the socket, and would keep it listening.
             let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
         }
-        for mut peer in self.peers.drain(..).flatten().filter(|peer| peer.stats().is_some()) {
-            peer.leave(Reason::Closed, &self.config, &mut self.intake.journal, now);
-            peer.has_left(now);
+        for mut peer in self.peers.drain(..).flatten().filter(|peer| peer.is_up()) {
+            peer.end(Reason::Closed, &self.config, &mut self.delivery.journal, now);
+            let _ = peer.poll_farewell(now);
         }
     }
 }

@@ -12,8 +12,9 @@ use crate::{Config, Message, PeerId, Protocol, Reason};
 const MIN_READ_BYTES: usize = 4096;
 /// Frames that are costly to move to the next block, and of which a block holds several.
 const LARGE_FRAMES: RangeInclusive<usize> = 2 * MIN_READ_BYTES..=BLOCK_BYTES / 2;
-/// A peer has to send this much of a frame before we allocate for the rest of it.
-const EARNEST_BYTES: usize = 1 << 20;
+/// A header alone does not prove that a frame is as long as it claims. A peer has to send this much of it
+/// before we allocate for the rest.
+const UNPROVEN_BYTES: usize = 1 << 20;
 
 pub(super) struct Reader {
     protocol: Protocol,
@@ -54,12 +55,12 @@ impl Reader {
         read: impl FnOnce(&mut [u8]) -> Result<usize, Reason>,
     ) -> Result<usize, Reason> {
         let held = self.stream.filled().len();
-        // Until its header says otherwise, we expect a large frame to be followed by its like.
+        // Until its header says otherwise, we expect a large frame to be followed by one of the same size.
         let alike = held == 0 && LARGE_FRAMES.contains(&self.last_len);
         let frame_len = if alike { self.last_len } else { self.frame_len };
         let wanted = match frame_len {
             ..MIN_READ_BYTES => MIN_READ_BYTES,
-            len if held < EARNEST_BYTES => len.min(2 * EARNEST_BYTES) - held,
+            len if held < UNPROVEN_BYTES => len.min(2 * UNPROVEN_BYTES) - held,
             len => len - held,
         };
         let space = self.stream.space(wanted, pool);

@@ -13,31 +13,31 @@ use crate::wait::Deadline;
 use crate::{Batch, CloseReport, Event, IConnection, Message, RecvError, Stats};
 
 pub(in crate::tcp) struct Receiver {
-    source: Source,
+    handle: ServerHandle,
     cursor: Cursor,
 }
 
-struct Source {
+struct ServerHandle {
     slot: Arc<Slot<Server>>,
     runtime: Runtime,
 }
 
 impl Receiver {
     pub(in crate::tcp) fn new(slot: Arc<Slot<Server>>, runtime: Runtime) -> Self {
-        Self { source: Source { slot, runtime }, cursor: Cursor::default() }
+        Self { handle: ServerHandle { slot, runtime }, cursor: Cursor::default() }
     }
 }
 
-impl Source {
-    /// Fills an empty batch from the inbox, if that or its being closed gives an answer.
+impl ServerHandle {
+    /// Fills an empty batch from the inbox. `None` if the inbox is empty and the server is still open.
     fn take(&self, batch: &mut Batch) -> Option<Result<usize, RecvError>> {
         let mut server = self.slot.lock();
-        let was_full = server.intake.inbox.is_full();
-        match server.intake.inbox.take(batch) {
+        let was_full = server.delivery.inbox.is_full();
+        match server.delivery.inbox.take(batch) {
             0 => server.listener.is_none().then_some(Err(RecvError::Closed)),
             count => {
                 if was_full {
-                    self.runtime.reactor.settle(&self.slot, &mut server);
+                    self.runtime.reactor.publish(&self.slot, &mut server);
                 }
                 Some(Ok(count))
             }
@@ -54,12 +54,12 @@ impl Source {
         }
         let (deadline, spin) =
             (Deadline::after(timeout), Deadline::after(config.spin.min(timeout)));
-        reactor.attend(reactor.generation(), Deadline::Now);
+        reactor.wait_as_user(reactor.generation(), Deadline::Now);
         let mut answer = self.take(batch);
         while answer.is_none() && !spin.has_passed() {
             // The sender may be waiting for this very core.
             std::thread::yield_now();
-            reactor.attend(reactor.generation(), Deadline::Now);
+            reactor.wait_as_user(reactor.generation(), Deadline::Now);
             answer = self.take(batch);
         }
         let answer = answer.or_else(|| reactor.block_on(deadline, || self.take(batch)));
@@ -72,29 +72,29 @@ impl Source {
 
 impl IConnection for Receiver {
     fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message>, RecvError> {
-        self.cursor.next(|batch| self.source.fetch(batch, timeout))
+        self.cursor.next(|batch| self.handle.fetch(batch, timeout))
     }
 
     fn recv_batch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
-        self.cursor.next_batch(batch, |batch| self.source.fetch(batch, timeout))
+        self.cursor.next_batch(batch, |batch| self.handle.fetch(batch, timeout))
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        self.source.slot.lock().intake.journal.next_event()
+        self.handle.slot.lock().delivery.journal.next_event()
     }
 
     fn stats(&self) -> Stats {
-        self.source.slot.lock().stats()
+        self.handle.slot.lock().stats()
     }
 
     fn local_addr(&self) -> Option<SocketAddr> {
-        Some(self.source.slot.lock().address)
+        Some(self.handle.slot.lock().address)
     }
 
     fn close(&mut self, _: Duration) -> CloseReport {
-        let Source { slot, runtime } = &self.source;
+        let ServerHandle { slot, runtime } = &self.handle;
         runtime.reactor.close(vec![slot.clone()], Deadline::Now);
-        let unreceived = self.cursor.drain(&mut slot.lock().intake.inbox);
+        let unreceived = self.cursor.drain(&mut slot.lock().delivery.inbox);
         CloseReport { unreceived, ..CloseReport::default() }
     }
 }
@@ -102,6 +102,6 @@ impl IConnection for Receiver {
 impl Drop for Receiver {
     fn drop(&mut self) {
         self.close(Duration::ZERO).log_leftovers();
-        self.source.runtime.reactor.remove(&self.source.slot);
+        self.handle.runtime.reactor.remove(&self.handle.slot);
     }
 }

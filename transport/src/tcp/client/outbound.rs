@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::outbox::Outbox;
+use super::send_buffer::SendBuffer;
 use crate::journal::Journal;
-use crate::tcp::channel::Channel;
-use crate::tcp::pulse::Pulse;
+use crate::tcp::channel::{Channel, Flush};
+use crate::tcp::liveness::Liveness;
 use crate::wait::Deadline;
 use crate::wire::native::{Control, Hello};
 use crate::wire::{DecodeError, Decoder, Direction, Frame};
@@ -15,7 +15,15 @@ use crate::{Config, PeerId, PeerStats, Protocol, Reason};
 const READ_BYTES: usize = 4096;
 const READS_PER_STEP: usize = 16;
 
-pub(super) struct Link {
+/// A client's connection to its server.
+///
+/// It queues the hello when it is made, and is *up* once the server's welcome has been read. Each step of the
+/// client calls [`read`](Self::read), [`write`](Self::write) and, while nothing waits to be written,
+/// [`heartbeat`](Self::heartbeat) and perhaps [`send_goodbye`](Self::send_goodbye). An error from any of them,
+/// [`Reason::Closed`] included, is final, and goes to [`end`](Self::end).
+///
+/// No message is written before it is up or after the goodbye, and `confirmed <= written` always holds.
+pub(super) struct Outbound {
     pub(super) channel: Channel,
     protocol: Protocol,
     decoder: Decoder,
@@ -25,13 +33,13 @@ pub(super) struct Link {
     /// Set once it is up.
     peer: Option<PeerId>,
     /// Set once it is up, if the protocol has heartbeats.
-    pulse: Option<Pulse>,
+    liveness: Option<Liveness>,
     written: u64,
     confirmed: u64,
-    said_goodbye: bool,
+    sent_goodbye: bool,
 }
 
-impl Link {
+impl Outbound {
     pub(super) fn new(mut channel: Channel, hello: &Hello, config: &Config, now: Instant) -> Self {
         if config.protocol == Protocol::Native {
             channel.queue(&Control::Preamble);
@@ -45,10 +53,10 @@ impl Link {
             began: now,
             handshake_deadline: now + config.handshake_timeout,
             peer: None,
-            pulse: None,
+            liveness: None,
             written: 0,
             confirmed: 0,
-            said_goodbye: false,
+            sent_goodbye: false,
         }
     }
 
@@ -61,10 +69,10 @@ impl Link {
     }
 
     pub(super) fn due(&self) -> Deadline {
-        match &self.pulse {
+        match &self.liveness {
             _ if self.channel.is_readable() => Deadline::Now,
             _ if !self.is_up() => Deadline::At(self.handshake_deadline),
-            Some(pulse) => Deadline::At(pulse.due()),
+            Some(liveness) => Deadline::At(liveness.due()),
             None => Deadline::Never,
         }
     }
@@ -78,13 +86,13 @@ impl Link {
             let mut buffer = [0; READ_BYTES];
             let len = match self.channel.read(&mut buffer) {
                 // This is how a Storm server answers the end of our stream.
-                Err(Reason::Disconnected) if self.said_goodbye && self.pulse.is_none() => {
+                Err(Reason::Disconnected) if self.sent_goodbye && self.liveness.is_none() => {
                     return Err(Reason::Closed);
                 }
                 outcome => outcome?,
             };
-            if let (Some(pulse), 1..) = (&mut self.pulse, len) {
-                pulse.heard(now);
+            if let (Some(liveness), 1..) = (&mut self.liveness, len) {
+                liveness.on_input(now);
             }
             self.decoder.feed(&buffer[..len]);
             self.take_frames(journal, now)?;
@@ -92,11 +100,11 @@ impl Link {
         if !self.is_up() && self.protocol == Protocol::Storm && !self.channel.is_handshaking() {
             self.peer = Some(journal.up(self.channel.address, None));
         }
-        match &self.pulse {
+        match &self.liveness {
             None if !self.is_up() && now >= self.handshake_deadline => {
                 Err(Reason::HandshakeTimeout)
             }
-            Some(pulse) if pulse.is_silent(now) => Err(Reason::Silent),
+            Some(liveness) if liveness.is_silent(now) => Err(Reason::Silent),
             _ => Ok(()),
         }
     }
@@ -107,7 +115,7 @@ impl Link {
         while let Some(frame) = self.decoder.next_frame()? {
             match frame {
                 Frame::Native(Control::Welcome { silence_timeout }) => {
-                    self.pulse = Some(Pulse::new(self.silence_timeout, silence_timeout, now));
+                    self.liveness = Some(Liveness::new(self.silence_timeout, silence_timeout, now));
                     self.peer = Some(journal.up(self.channel.address, None));
                 }
                 Frame::Native(Control::Receipt(count)) => {
@@ -132,41 +140,42 @@ impl Link {
         Ok(())
     }
 
-    /// Writes as much as the socket takes, and says whether that was everything.
+    /// Writes as much as the socket takes.
     pub(super) fn write(
         &mut self,
-        outbox: &mut Outbox,
+        buffer: &mut SendBuffer,
         journal: &mut Journal,
-    ) -> Result<bool, Reason> {
-        if !self.channel.flush()? || !self.is_up() {
-            return Ok(false);
+    ) -> Result<Flush, Reason> {
+        if self.channel.flush()? == Flush::Blocked || !self.is_up() {
+            return Ok(Flush::Blocked);
         }
         let before = self.written;
-        let outcome = outbox.write(&mut self.written, |slices| self.channel.write(slices));
+        let outcome = buffer.write(&mut self.written, |slices| self.channel.write(slices));
         journal.stats.written += self.written - before;
         outcome?;
-        Ok(self.channel.flush()? && outbox.is_empty())
+        let flush = self.channel.flush()?;
+        Ok(if buffer.is_empty() { flush } else { Flush::Blocked })
     }
 
-    /// Sends a heartbeat if one is due. Behind other bytes it would be of no use.
-    pub(super) fn beat(&mut self, idle: bool, now: Instant) -> Result<(), Reason> {
-        let due = self.pulse.as_mut().is_some_and(|pulse| pulse.take_beat(now));
-        if due && idle && !self.said_goodbye {
+    /// Sends a heartbeat if one is due. Behind a blocked write it would be of no use.
+    pub(super) fn heartbeat(&mut self, last_write: Flush, now: Instant) -> Result<(), Reason> {
+        let due = self.liveness.as_mut().is_some_and(|liveness| liveness.take_heartbeat(now));
+        if due && last_write == Flush::Complete && !self.sent_goodbye {
             self.channel.queue(&Control::Heartbeat);
             self.channel.flush()?;
         }
         Ok(())
     }
 
-    /// Ends an idle stream. The link lives on only to hear of messages that are still in doubt.
-    pub(super) fn say_goodbye(&mut self) -> Result<(), Reason> {
-        if !self.said_goodbye {
-            self.said_goodbye = match self.protocol {
+    /// Ends an idle stream. The connection lives on only to hear of messages that are still in doubt.
+    pub(super) fn send_goodbye(&mut self) -> Result<(), Reason> {
+        if !self.sent_goodbye {
+            self.sent_goodbye = match self.protocol {
                 Protocol::Native => {
                     self.channel.queue(&Control::Goodbye);
                     self.channel.flush().map(|_| true)?
                 }
-                Protocol::Storm => self.channel.finish()?,
+                Protocol::Storm => self.channel.finish()? == Flush::Complete,
             };
         }
         if self.confirmed == self.written { Err(Reason::Closed) } else { Ok(()) }
@@ -187,8 +196,8 @@ impl Link {
         now.saturating_duration_since(self.began)
     }
 
-    /// Why it ends when its client will wait no longer.
-    pub(super) fn abandoned(&self) -> Reason {
+    /// Why it ends, if its client stops waiting for it now.
+    pub(super) fn close_reason(&self) -> Reason {
         if self.confirmed == self.written { Reason::Closed } else { Reason::CloseTimeout }
     }
 }

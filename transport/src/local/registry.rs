@@ -1,4 +1,4 @@
-//! Every connection of a local network, and the moves between them.
+//! Every connection of a local network, and the delivery of their messages.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
@@ -20,12 +20,16 @@ pub(super) struct Id(u64);
 const CLIENT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 const FIRST_FREE_PORT: u16 = 49152;
 
+/// The state of a whole network, behind its one lock.
+///
+/// Nothing happens between calls: each call that could let a client connect or a message move makes that
+/// happen before it returns. So a connected client has messages queued only while its server's inbox is full.
 #[derive(Default)]
-pub(super) struct Switchboard {
+pub(super) struct Registry {
     last_id: Id,
     pub(super) clients: BTreeMap<Id, Client>,
     pub(super) servers: BTreeMap<Id, Server>,
-    /// A thread has gone to sleep on this board since the last wake-up, which is a system call.
+    /// A thread has gone to sleep on this registry since the last wake-up, which is a system call.
     pub(super) has_sleepers: bool,
 }
 
@@ -42,14 +46,15 @@ pub(super) struct End {
 
 pub(super) struct Client {
     pub(super) end: End,
-    link: Option<Link>,
+    pairing: Option<Pairing>,
     pub(super) queue: VecDeque<(u32, Bytes)>,
     pub(super) queued_bytes: usize,
     slab: Slab,
     pool: Pool,
 }
 
-struct Link {
+/// A client's connection to a server.
+struct Pairing {
     server: Id,
     /// The connection's id at the client, and at the server.
     peers: (PeerId, PeerId),
@@ -59,7 +64,7 @@ struct Link {
 pub(super) struct Server {
     pub(super) end: End,
     pub(super) inbox: Inbox,
-    /// The linked clients, in the order of their next turns.
+    /// The connected clients, in the order of their next turns.
     clients: VecDeque<Id>,
 }
 
@@ -77,29 +82,30 @@ impl Client {
     }
 
     pub(super) fn stats(&self) -> Stats {
-        let peer = |link: &Link| PeerStats::new(link.peers.0, self.end.address, link.messages);
+        let peer =
+            |pairing: &Pairing| PeerStats::new(pairing.peers.0, self.end.address, pairing.messages);
         Stats {
             queued: self.queue.len() as u64,
             buffered_bytes: self.queued_bytes,
-            peers: self.link.iter().map(peer).collect(),
+            peers: self.pairing.iter().map(peer).collect(),
             ..self.end.journal.stats.clone()
         }
     }
 
-    /// Moves the oldest message to `server`, and says whether there was one.
-    fn pass_one(&mut self, server: &mut Server) -> bool {
-        let Some(link) = &mut self.link else { return false };
-        let Some((task, payload)) = self.queue.pop_front() else { return false };
+    /// Moves the oldest message to `server`. `None` if there is no message, or no connection.
+    fn deliver_oldest(&mut self, server: &mut Server) -> Option<()> {
+        let pairing = self.pairing.as_mut()?;
+        let (task, payload) = self.queue.pop_front()?;
         self.queued_bytes -= footprint(payload.len());
-        link.messages += 1;
+        pairing.messages += 1;
         let (ours, theirs) = (&mut self.end.journal, &mut server.end.journal);
         ours.stats.written += 1;
         ours.stats.confirmed += 1;
         theirs.stats.received += 1;
         theirs.stats.received_bytes += payload.len() as u64;
         theirs.news = true;
-        server.inbox.push(Message::new(task, link.peers.1, payload));
-        true
+        server.inbox.push(Message::new(task, pairing.peers.1, payload));
+        Some(())
     }
 }
 
@@ -108,7 +114,7 @@ pub(super) fn entry<T>(entries: &mut BTreeMap<Id, T>, id: Id) -> &mut T {
     entries.get_mut(&id).expect("an entry is removed only with its handle")
 }
 
-impl Switchboard {
+impl Registry {
     pub(super) fn next_id(&mut self) -> Id {
         self.last_id.0 += 1;
         self.last_id
@@ -129,7 +135,7 @@ impl Switchboard {
         let (id, inbox) = (self.next_id(), Inbox::new(config.recv_buffer_bytes));
         let end = End::new(context, config, handshake, port);
         self.servers.insert(id, Server { end, inbox, clients: VecDeque::new() });
-        self.introduce_all(port);
+        self.retry_waiting(port);
         Ok(id)
     }
 
@@ -141,7 +147,7 @@ impl Switchboard {
         port: u16,
     ) -> Id {
         let client = Client {
-            link: None,
+            pairing: None,
             queue: VecDeque::new(),
             queued_bytes: 0,
             slab: Slab::default(),
@@ -150,7 +156,7 @@ impl Switchboard {
         };
         let id = self.next_id();
         self.clients.insert(id, client);
-        self.introduce(id, port);
+        self.try_connect(id, port);
         id
     }
 
@@ -167,9 +173,10 @@ impl Switchboard {
         client.end.journal.stats.accepted += 1;
         client.queued_bytes += footprint(payload.len());
         client.queue.push_back((task, payload));
-        let server = client.link.as_ref().map(|link| entry(&mut self.servers, link.server));
+        let server =
+            client.pairing.as_ref().map(|pairing| entry(&mut self.servers, pairing.server));
         if let Some(server) = server.filter(|server| !server.inbox.is_full()) {
-            client.pass_one(server);
+            client.deliver_oldest(server);
         }
     }
 
@@ -180,7 +187,7 @@ impl Switchboard {
         while idle_turns < server.clients.len() && !server.inbox.is_full() {
             let client = entry(&mut self.clients, server.clients[0]);
             server.clients.rotate_left(1);
-            let passed = client.pass_one(server);
+            let passed = client.deliver_oldest(server).is_some();
             client.end.journal.news |= passed;
             idle_turns = if passed { 0 } else { idle_turns + 1 };
         }
@@ -188,11 +195,12 @@ impl Switchboard {
 
     pub(super) fn server_stats(&self, id: Id) -> Stats {
         let server = &self.servers[&id];
-        let links = server.clients.iter().filter_map(|client| self.clients[client].link.as_ref());
+        let pairings =
+            server.clients.iter().filter_map(|client| self.clients[client].pairing.as_ref());
         Stats {
             buffered_bytes: server.inbox.bytes,
-            peers: links
-                .map(|link| PeerStats::new(link.peers.1, CLIENT_ADDRESS, link.messages))
+            peers: pairings
+                .map(|pairing| PeerStats::new(pairing.peers.1, CLIENT_ADDRESS, pairing.messages))
                 .collect(),
             ..server.end.journal.stats.clone()
         }
@@ -210,28 +218,29 @@ impl Switchboard {
         ours.all(|client| client.queue.is_empty())
     }
 
-    pub(super) fn shut_all(&mut self, context: Id) {
+    pub(super) fn close_all(&mut self, context: Id) {
         let clients = self.clients.iter().filter(|(_, client)| client.end.context == context);
-        Vec::from_iter(clients.map(|(&id, _)| id)).into_iter().for_each(|id| self.shut_client(id));
+        Vec::from_iter(clients.map(|(&id, _)| id)).into_iter().for_each(|id| self.close_client(id));
         let servers = self.servers.iter().filter(|(_, server)| server.end.context == context);
-        Vec::from_iter(servers.map(|(&id, _)| id)).into_iter().for_each(|id| self.shut_server(id));
+        Vec::from_iter(servers.map(|(&id, _)| id)).into_iter().for_each(|id| self.close_server(id));
     }
 
-    pub(super) fn shut_client(&mut self, id: Id) {
-        let end = &mut entry(&mut self.clients, id).end;
-        end.is_open = false;
-        let port = end.address.port();
-        if self.unlink(id) {
-            // Its seat may be what another client was refused for.
-            self.introduce_all(port);
+    pub(super) fn close_client(&mut self, id: Id) {
+        let client = entry(&mut self.clients, id);
+        client.end.is_open = false;
+        let port = client.end.address.port();
+        if client.pairing.is_some() {
+            self.disconnect(id);
+            // The server may have refused another client for having too many.
+            self.retry_waiting(port);
         }
     }
 
-    pub(super) fn shut_server(&mut self, id: Id) {
+    pub(super) fn close_server(&mut self, id: Id) {
         let server = entry(&mut self.servers, id);
         server.end.is_open = false;
         for client in server.clients.clone() {
-            self.unlink(client);
+            self.disconnect(client);
         }
     }
 
@@ -240,18 +249,18 @@ impl Switchboard {
         open.find(|(_, server)| server.end.address.port() == port).map(|(&id, _)| id)
     }
 
-    fn introduce_all(&mut self, port: u16) {
-        let waiting = self.clients.iter().filter(|(_, Client { end, link, .. })| {
-            end.is_open && link.is_none() && end.address.port() == port
+    fn retry_waiting(&mut self, port: u16) {
+        let waiting = self.clients.iter().filter(|(_, Client { end, pairing, .. })| {
+            end.is_open && pairing.is_none() && end.address.port() == port
         });
         Vec::from_iter(waiting.map(|(&id, _)| id))
             .into_iter()
-            .for_each(|id| self.introduce(id, port));
+            .for_each(|id| self.try_connect(id, port));
     }
 
-    fn introduce(&mut self, client_id: Id, port: u16) {
+    fn try_connect(&mut self, client_id: Id, port: u16) {
         let listener = self.listener(port);
-        let Client { end: client, link, .. } = entry(&mut self.clients, client_id);
+        let Client { end: client, pairing, .. } = entry(&mut self.clients, client_id);
         let Some(server_id) = listener else {
             return client.journal.unreachable(Reason::Io(ErrorKind::ConnectionRefused));
         };
@@ -269,18 +278,17 @@ impl Switchboard {
             client.journal.up(client.address, None),
             server.journal.up(CLIENT_ADDRESS, Some(client.handshake.clone())),
         );
-        *link = Some(Link { server: server_id, peers, messages: 0 });
+        *pairing = Some(Pairing { server: server_id, peers, messages: 0 });
         clients.push_back(client_id);
         self.refill(server_id);
     }
 
-    fn unlink(&mut self, id: Id) -> bool {
+    fn disconnect(&mut self, id: Id) {
         let client = entry(&mut self.clients, id);
-        let Some(link) = client.link.take() else { return false };
-        let server = entry(&mut self.servers, link.server);
+        let Some(pairing) = client.pairing.take() else { return };
+        let server = entry(&mut self.servers, pairing.server);
         server.clients.retain(|&other| other != id);
-        client.end.journal.down(link.peers.0, Reason::Closed);
-        server.end.journal.down(link.peers.1, Reason::Closed);
-        true
+        client.end.journal.down(pairing.peers.0, Reason::Closed);
+        server.end.journal.down(pairing.peers.1, Reason::Closed);
     }
 }

@@ -12,7 +12,12 @@ use crate::{PAYLOAD_ALIGN, Protocol};
 /// The most pieces that one write takes.
 const PIECES_PER_WRITE: usize = 16;
 
-pub(super) struct Outbox {
+/// The messages that a client has accepted and not yet written whole, already framed.
+///
+/// Check [`has_room`](Self::has_room), push, and [`write`](Self::write), in any order and amounts. When a
+/// stream ends, call [`restart`](Self::restart) before the next write or [`drain`](Self::drain). Each message
+/// leaves in exactly one of those three calls, and no byte of it is offered to two streams.
+pub(super) struct SendBuffer {
     protocol: Protocol,
     /// Sealed frames, oldest first.
     pieces: VecDeque<Piece>,
@@ -71,7 +76,7 @@ impl Piece {
     }
 }
 
-impl Outbox {
+impl SendBuffer {
     pub(super) fn new(protocol: Protocol, limit_bytes: usize) -> Self {
         Self {
             protocol,
@@ -214,12 +219,12 @@ impl Outbox {
         passed
     }
 
-    /// Prepares for a new stream, and says whether that cost a message that was partly written.
-    pub(super) fn restart(&mut self) -> bool {
+    /// Prepares for a new stream, and returns how many partly written messages that cost: 0 or 1.
+    pub(super) fn restart(&mut self) -> u64 {
         let begun = mem::take(&mut self.cursor) > 0;
         let interrupted = begun && self.pop().is_some();
         self.pieces.retain(|piece| piece.messages > 0);
-        interrupted
+        interrupted.into()
     }
 
     /// Takes the first message of the first piece.
@@ -271,20 +276,20 @@ mod tests {
             sends in prop::collection::vec((0..60usize, any::<bool>()), 1..40),
             streams in prop::collection::vec(prop::collection::vec(1..90usize, 0..6), 1..6),
         ) {
-            let mut outbox = Outbox::new(protocol, usize::MAX);
+            let mut buffer = SendBuffer::new(protocol, usize::MAX);
             let mut expected = VecDeque::new();
             for (task, (len, shared)) in (0..).zip(sends) {
                 let payload = Bytes::from(vec![task as u8; len]);
                 if shared && len > 0 {
-                    outbox.push_shared(task, payload.clone());
+                    buffer.push_shared(task, payload.clone());
                 } else {
-                    outbox.push(task, len + 3, |space| copy_of(&payload)(&mut space[..len]));
+                    buffer.push(task, len + 3, |space| copy_of(&payload)(&mut space[..len]));
                 }
                 expected.push_back((task, payload));
             }
             for mut budgets in streams {
                 let (mut stream, mut written) = (Vec::new(), 0);
-                outbox.write(&mut written, |slices| {
+                buffer.write(&mut written, |slices| {
                     let before = stream.len();
                     let bytes = slices.iter().flat_map(|slice| slice.iter());
                     stream.extend(bytes.take(budgets.pop().unwrap_or(0)));
@@ -292,12 +297,12 @@ mod tests {
                 }).unwrap();
                 let (arrived, cut) = messages_in(protocol, &stream);
                 prop_assert_eq!(arrived, Vec::from_iter(expected.drain(..written as usize)));
-                prop_assert_eq!(outbox.restart(), cut);
+                prop_assert_eq!(buffer.restart(), u64::from(cut));
                 expected.drain(..usize::from(cut));
-                prop_assert_eq!(outbox.messages(), expected.len() as u64);
+                prop_assert_eq!(buffer.messages(), expected.len() as u64);
             }
-            prop_assert_eq!(outbox.drain(), Vec::from(expected));
-            prop_assert!(outbox.is_empty() && outbox.bytes() == 0);
+            prop_assert_eq!(buffer.drain(), Vec::from(expected));
+            prop_assert!(buffer.is_empty() && buffer.bytes() == 0);
         }
     }
 }

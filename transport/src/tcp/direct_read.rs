@@ -12,14 +12,15 @@ const POLL_GAP: Duration = Duration::from_micros(20);
 /// A socket is the only one in use once it has been readable this often in a row.
 const STREAK: u32 = 8;
 
+/// Watches the polls for a socket that is the only one with input.
 #[derive(Default)]
-pub(super) struct Shortcut {
+pub(super) struct DirectRead {
     latest: Option<Token>,
     streak: u32,
     polled_at: Option<Instant>,
 }
 
-impl Shortcut {
+impl DirectRead {
     pub(super) fn on_poll(&mut self, readable: impl Iterator<Item = Token>, now: Instant) {
         for token in readable {
             let is_same = self.latest.replace(token) == Some(token);
@@ -40,18 +41,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_serves_a_sole_talker_and_never_puts_the_poll_off_for_long() {
-        let (mut shortcut, now) = (Shortcut::default(), Instant::now());
+    fn a_sole_busy_socket_is_read_directly_and_the_poll_is_never_put_off_for_long() {
+        let (mut direct_read, now) = (DirectRead::default(), Instant::now());
         for _ in 0..STREAK {
-            assert_eq!(shortcut.socket(now), None);
-            shortcut.on_poll([Token(1)].into_iter(), now);
+            assert_eq!(direct_read.socket(now), None);
+            direct_read.on_poll([Token(1)].into_iter(), now);
         }
-        assert_eq!(shortcut.socket(now), Some(Token(1)));
-        assert_eq!(shortcut.socket(now + POLL_GAP), None);
+        assert_eq!(direct_read.socket(now), Some(Token(1)));
+        assert_eq!(direct_read.socket(now + POLL_GAP), None);
 
-        shortcut.on_poll([].into_iter(), now + POLL_GAP);
-        assert_eq!(shortcut.socket(now + POLL_GAP), Some(Token(1)));
-        shortcut.on_poll([Token(2), Token(1)].into_iter(), now + POLL_GAP);
-        assert_eq!(shortcut.socket(now + POLL_GAP), None);
+        direct_read.on_poll([].into_iter(), now + POLL_GAP);
+        assert_eq!(direct_read.socket(now + POLL_GAP), Some(Token(1)));
+        direct_read.on_poll([Token(2), Token(1)].into_iter(), now + POLL_GAP);
+        assert_eq!(direct_read.socket(now + POLL_GAP), None);
     }
 }

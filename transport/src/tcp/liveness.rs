@@ -1,0 +1,49 @@
+//! When to send a heartbeat, and when to give up on the peer's.
+
+use std::time::{Duration, Instant};
+
+/// The two timers of a connection that is up.
+///
+/// Call [`on_input`](Self::on_input) whenever the peer's bytes arrive. At [`due`](Self::due), read first, then
+/// ask [`take_heartbeat`](Self::take_heartbeat) and [`is_silent`](Self::is_silent). Reading first keeps a pause
+/// of our own from being blamed on the peer.
+pub(super) struct Liveness {
+    our_timeout: Duration,
+    silent_at: Instant,
+    interval: Duration,
+    heartbeat_at: Instant,
+}
+
+impl Liveness {
+    /// Each timeout is how long that side lets the other be silent.
+    pub(super) fn new(our_timeout: Duration, their_timeout: Duration, now: Instant) -> Self {
+        let interval = (their_timeout / 4).max(Duration::from_millis(1));
+        Self { our_timeout, silent_at: now + our_timeout, interval, heartbeat_at: now + interval }
+    }
+
+    pub(super) fn on_input(&mut self, now: Instant) {
+        self.silent_at = now + self.our_timeout;
+    }
+
+    pub(super) fn is_silent(&self, now: Instant) -> bool {
+        now >= self.silent_at
+    }
+
+    /// Makes the next heartbeat due no later than `latest`.
+    pub(super) fn advance_heartbeat(&mut self, latest: Instant) {
+        self.heartbeat_at = self.heartbeat_at.min(latest);
+    }
+
+    /// Whether a heartbeat is due. If so, it counts as sent.
+    pub(super) fn take_heartbeat(&mut self, now: Instant) -> bool {
+        let due = now >= self.heartbeat_at;
+        if due {
+            self.heartbeat_at = now + self.interval;
+        }
+        due
+    }
+
+    pub(super) fn due(&self) -> Instant {
+        self.silent_at.min(self.heartbeat_at)
+    }
+}

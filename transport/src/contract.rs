@@ -8,8 +8,8 @@ use bytes::Bytes;
 
 use crate::slab::copy_of;
 use crate::{
-    Batch, BatchError, CloseReport, Config, Error, Event, Handshake, Message, RecvError, SendError,
-    Stats,
+    Batch, BatchError, CloseReport, Config, Error, Event, Handshake, Message, PeerId, RecvError,
+    SendError, Stats,
 };
 
 /// A transport: it makes connections and does their I/O.
@@ -143,6 +143,17 @@ pub trait IConnection: Send {
     fn recv_batch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
         let _ = (batch, timeout);
         Err(RecvError::SendOnly)
+    }
+
+    /// Stops reading one client of a server, which is then pushed back as by a full receive buffer. What was
+    /// read already can still be received. An unknown peer is ignored, and by default so is the call.
+    fn pause_reading(&mut self, peer: PeerId) {
+        let _ = peer;
+    }
+
+    /// Undoes [`pause_reading`](Self::pause_reading).
+    fn resume_reading(&mut self, peer: PeerId) {
+        let _ = peer;
     }
 
     /// Takes the oldest event.

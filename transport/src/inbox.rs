@@ -36,6 +36,13 @@ impl Inbox {
     }
 }
 
+/// Whether a server's user lets it read one of its clients.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reading {
+    Allowed,
+    Paused,
+}
+
 /// What a payload counts for against a buffer's limit. An empty one is not free.
 pub(crate) fn footprint(payload_len: usize) -> usize {
     (payload_len + 1).next_multiple_of(PAYLOAD_ALIGN)

@@ -21,8 +21,11 @@ mod inbox;
 mod journal;
 mod local;
 mod message;
+mod reassembly;
 pub mod ring;
 mod slab;
+#[doc(hidden)]
+pub mod staging;
 mod stats;
 mod tcp;
 mod wait;

@@ -1,5 +1,7 @@
 //! Received messages, one at a time and in batches.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use crate::PeerId;
@@ -112,11 +114,16 @@ impl Batch {
         self.runs.clear();
     }
 
-    /// Appends a message that lies in the run that the next [`end_run`](Self::end_run) gives.
-    #[inline]
-    pub(crate) fn push_in_run(&mut self, task: u32, start: usize, len: usize) {
+    /// Appends messages by their tasks and their places in the run that the next [`end_run`](Self::end_run) gives.
+    #[inline(always)]
+    pub(crate) fn extend_run(&mut self, messages: impl Iterator<Item = (u32, Range<usize>)>) {
         let run = self.runs.len() as u32;
-        self.entries.push(Entry { task, run, start: start as u32, len: len as u32 });
+        // A local vector keeps its length in a register.
+        let mut entries = std::mem::take(&mut self.entries);
+        for (task, Range { start, end }) in messages {
+            entries.push(Entry { task, run, start: start as u32, len: (end - start) as u32 });
+        }
+        self.entries = entries;
     }
 
     pub(crate) fn end_run(&mut self, peer: PeerId, run: Bytes) {

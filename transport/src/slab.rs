@@ -132,8 +132,8 @@ impl Slab {
         pool: &mut Pool,
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> Bytes {
-        let len = fill(&mut self.space(max_len.next_multiple_of(PAYLOAD_ALIGN), pool)[..max_len]);
-        assert!(len <= max_len, "{len} bytes were committed, of {max_len} reserved");
+        let space = self.space(max_len.next_multiple_of(PAYLOAD_ALIGN), pool);
+        let len = fill_payload(&mut space[..max_len], fill);
         self.commit(len.next_multiple_of(PAYLOAD_ALIGN));
         let mut payload = self.take(self.filled);
         payload.truncate(len);
@@ -147,6 +147,14 @@ impl Slab {
         block.rest[..self.filled].copy_from_slice(self.filled());
         pool.put(std::mem::replace(&mut self.block, block));
     }
+}
+
+/// Runs a user's `fill` function, and holds it to its contract.
+#[inline(always)]
+pub(crate) fn fill_payload(space: &mut [u8], fill: impl FnOnce(&mut [u8]) -> usize) -> usize {
+    let (max_len, len) = (space.len(), fill(space));
+    assert!(len <= max_len, "{len} bytes were committed, of {max_len} reserved");
+    len
 }
 
 /// A `fill` function that copies `payload`.

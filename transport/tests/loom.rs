@@ -1,4 +1,4 @@
-//! Loom models of the ring and the doorbell. Run with `RUSTFLAGS="--cfg loom"`.
+//! Loom models of the ring, the doorbell and the staging buffer. Run with `RUSTFLAGS="--cfg loom"`.
 #![cfg(loom)]
 
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::task::{Wake, Waker};
 
 use loom::thread;
 use microburst_transport::ring::{self, Consumer, PeekError, Producer, ReserveError};
+use microburst_transport::staging;
 use microburst_transport::wake::Doorbell;
 
 /// Explores up to three preemptions: without a bound, two retrying threads never exhaust the search.
@@ -172,5 +173,38 @@ fn a_sleeping_producer_is_woken_by_room() {
             producer.push(b"three").is_ok()
         });
         reader.join().unwrap();
+    });
+}
+
+#[test]
+fn each_staged_frame_is_taken_once_whenever_the_buffer_is_closed() {
+    model(|| {
+        let (mut appender, mut taker) = staging::new();
+        appender.open(&mut taker, 48);
+        let shared = Arc::new(loom::sync::Mutex::new((taker, Vec::new())));
+        let take = |(taker, taken): &mut (staging::Taker, Vec<u8>)| {
+            let frames = taker.close_and_take();
+            assert_eq!(frames.bytes.len() as u64, 16 * frames.count);
+            taken.extend(frames.bytes);
+        };
+        let flusher = thread::spawn({
+            let shared = shared.clone();
+            move || (0..2).for_each(|_| take(&mut shared.lock().unwrap()))
+        });
+        for byte in 1..=4 {
+            if !appender.has_room(16) {
+                let locked = &mut *shared.lock().unwrap();
+                take(locked);
+                appender.open(&mut locked.0, 48);
+            }
+            appender.append(16, |space| {
+                space.fill(byte);
+                16
+            });
+        }
+        flusher.join().unwrap();
+        let locked = &mut *shared.lock().unwrap();
+        take(locked);
+        assert_eq!(locked.1, [[1; 16], [2; 16], [3; 16], [4; 16]].concat());
     });
 }

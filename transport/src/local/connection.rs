@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::LocalNetwork;
 use super::registry::{Id, entry};
-use crate::inbox::Cursor;
+use crate::inbox::{Cursor, Reading};
 use crate::slab::copy_of;
 use crate::wait::Deadline;
 use crate::{
-    Batch, CloseReport, Config, Event, IConnection, Message, RecvError, SendError, Stats, WhenFull,
+    Batch, CloseReport, Config, Event, IConnection, Message, PeerId, RecvError, SendError, Stats,
+    WhenFull,
 };
 
 pub(super) struct Sender {
@@ -144,6 +145,14 @@ impl IConnection for Receiver {
 
     fn recv_batch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
         self.cursor.next_batch(batch, |batch| fetch(&self.network, self.id, batch, timeout))
+    }
+
+    fn pause_reading(&mut self, peer: PeerId) {
+        self.network.change(|registry| registry.set_reading(self.id, peer, Reading::Paused));
+    }
+
+    fn resume_reading(&mut self, peer: PeerId) {
+        self.network.change(|registry| registry.set_reading(self.id, peer, Reading::Allowed));
     }
 
     fn next_event(&mut self) -> Option<Event> {

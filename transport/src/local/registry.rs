@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::inbox::{Inbox, footprint};
+use crate::inbox::{Inbox, Reading, footprint};
 use crate::journal::Journal;
 use crate::slab::{Pool, Slab};
 use crate::{Config, Error, Handshake, Message, PeerId, PeerStats, Reason, Stats};
@@ -23,7 +23,8 @@ const FIRST_FREE_PORT: u16 = 49152;
 /// The state of a whole network, behind its one lock.
 ///
 /// Nothing happens between calls: each call that could let a client connect or a message move makes that
-/// happen before it returns. So a connected client has messages queued only while its server's inbox is full.
+/// happen before it returns. So a connected client has messages queued only while its server's inbox is full,
+/// or its server has paused reading it.
 #[derive(Default)]
 pub(super) struct Registry {
     last_id: Id,
@@ -59,6 +60,7 @@ struct Pairing {
     /// The connection's id at the client, and at the server.
     peers: (PeerId, PeerId),
     messages: u64,
+    reading: Reading,
 }
 
 pub(super) struct Server {
@@ -92,9 +94,9 @@ impl Client {
         }
     }
 
-    /// Moves the oldest message to `server`. `None` if there is no message, or no connection.
+    /// Moves the oldest message to `server`. `None` if there is no message, or no connection that is read.
     fn deliver_oldest(&mut self, server: &mut Server) -> Option<()> {
-        let pairing = self.pairing.as_mut()?;
+        let pairing = self.pairing.as_mut().filter(|it| it.reading == Reading::Allowed)?;
         let (task, payload) = self.queue.pop_front()?;
         self.queued_bytes -= footprint(payload.len());
         pairing.messages += 1;
@@ -193,6 +195,14 @@ impl Registry {
         }
     }
 
+    pub(super) fn set_reading(&mut self, server: Id, peer: PeerId, reading: Reading) {
+        let mut pairings = self.clients.values_mut().filter_map(|client| client.pairing.as_mut());
+        if let Some(pairing) = pairings.find(|it| it.server == server && it.peers.1 == peer) {
+            pairing.reading = reading;
+            self.refill(server);
+        }
+    }
+
     pub(super) fn server_stats(&self, id: Id) -> Stats {
         let server = &self.servers[&id];
         let pairings =
@@ -278,7 +288,8 @@ impl Registry {
             client.journal.up(client.address, None),
             server.journal.up(CLIENT_ADDRESS, Some(client.handshake.clone())),
         );
-        *pairing = Some(Pairing { server: server_id, peers, messages: 0 });
+        *pairing =
+            Some(Pairing { server: server_id, peers, messages: 0, reading: Reading::Allowed });
         clients.push_back(client_id);
         self.refill(server_id);
     }

@@ -33,7 +33,7 @@ use crossbeam_utils::CachePadded;
 
 pub use consumer::{Consumer, PeekError};
 pub use producer::{Producer, ReserveError};
-use storage::Storage;
+pub(crate) use storage::Storage;
 use sync::{Arc, AtomicBool, AtomicUsize, Ordering};
 
 /// Every record starts at an address that is a multiple of this.

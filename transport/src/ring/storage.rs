@@ -14,7 +14,7 @@ unsafe impl Sync for Block {}
 
 /// Zeroed, aligned bytes that two threads share. Clones are handles to the same bytes.
 #[derive(Clone)]
-pub(super) struct Storage {
+pub(crate) struct Storage {
     blocks: Arc<[Block]>,
     /// Loom cannot see through raw pointers, so each access also touches these stand-ins.
     #[cfg(loom)]
@@ -22,7 +22,7 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    pub(super) fn new(len: usize) -> Self {
+    pub(crate) fn new(len: usize) -> Self {
         const { assert!(align_of::<Block>().is_multiple_of(ALIGN)) };
         let blocks = 0..len.div_ceil(size_of::<Block>());
         Self {
@@ -35,7 +35,7 @@ impl Storage {
     /// # Safety
     /// The range is in bounds, and nobody writes to it during `'a`, which the storage outlives.
     #[inline]
-    pub(super) unsafe fn read<'a>(&self, at: usize, len: usize) -> &'a [u8] {
+    pub(crate) unsafe fn read<'a>(&self, at: usize, len: usize) -> &'a [u8] {
         #[cfg(loom)]
         self.cells(at, len).for_each(|cell| cell.with(|_| ()));
         // SAFETY: the bytes were zeroed at birth, and the caller vouches for the rest.
@@ -45,7 +45,7 @@ impl Storage {
     /// # Safety
     /// The range is in bounds, and nobody else touches it during `'a`, which the storage outlives.
     #[inline]
-    pub(super) unsafe fn write<'a>(&self, at: usize, len: usize) -> &'a mut [u8] {
+    pub(crate) unsafe fn write<'a>(&self, at: usize, len: usize) -> &'a mut [u8] {
         #[cfg(loom)]
         self.cells(at, len).for_each(|cell| cell.with_mut(|_| ()));
         // SAFETY: the bytes were zeroed at birth, and the caller vouches for the rest.
@@ -54,7 +54,7 @@ impl Storage {
 
     /// Hints that the cache line at `at` is about to be written.
     #[inline]
-    pub(super) fn prefetch_for_write(&self, at: usize) {
+    pub(crate) fn prefetch_for_write(&self, at: usize) {
         let address = self.base().wrapping_add(at);
         // The intrinsic would only fetch for reading, unless the user's build names a CPU.
         #[cfg(all(target_arch = "x86_64", not(miri)))]
@@ -67,7 +67,7 @@ impl Storage {
 
     /// Hints that the cache line at `at` is about to be read.
     #[inline]
-    pub(super) fn prefetch_for_read(&self, at: usize) {
+    pub(crate) fn prefetch_for_read(&self, at: usize) {
         let address = self.base().wrapping_add(at);
         #[cfg(all(target_arch = "x86_64", not(miri)))]
         // SAFETY: as above, and every x86-64 has SSE.

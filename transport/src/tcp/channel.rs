@@ -81,6 +81,8 @@ pub(super) struct Channel {
     /// for a new socket too, whose first events came before its channel.
     may_have_ended: bool,
     owes_ack: bool,
+    /// There has been a read without an event since the last call of `acknowledge`.
+    is_spinning: bool,
     /// Control frames that are still to be written.
     outgoing: Vec<u8>,
 }
@@ -109,6 +111,7 @@ impl Channel {
             readable: true,
             may_have_ended: true,
             owes_ack: false,
+            is_spinning: false,
             outgoing: Vec::new(),
         })
     }
@@ -120,9 +123,11 @@ impl Channel {
         self.readable |= event.is_readable();
     }
 
-    /// Lets the next read go ahead, though no event has come.
+    /// Lets the next read go ahead, though no event has come. An acknowledgement that cannot wait goes first,
+    /// since it is sent only in a turn that does not read.
     pub(super) fn assume_readable(&mut self) {
-        self.readable = true;
+        self.is_spinning = !self.owes_ack || self.stream.plain().can_delay_ack();
+        self.readable |= self.is_spinning;
     }
 
     /// Makes reads go on until they meet the end of the stream, or nothing.
@@ -140,6 +145,9 @@ impl Channel {
 
     /// Returns 0 if nothing has arrived. The end of the stream is [`Reason::Disconnected`].
     pub(super) fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Reason> {
+        if self.may_have_ended {
+            self.stream.plain().stop_peeking();
+        }
         let outcome = attempt(|| self.stream.read(buffer));
         self.owes_ack = self.stream.plain().owes_ack();
         match outcome? {
@@ -164,6 +172,10 @@ impl Channel {
 
     /// Makes up for that. Call it in a turn with nothing to read, where it delays no message.
     pub(super) fn acknowledge(&mut self) {
+        // A caller that spins polls now and then too. Only two such turns in a row mean that it has stopped.
+        if std::mem::take(&mut self.is_spinning) && self.stream.plain().can_delay_ack() {
+            return;
+        }
         if std::mem::take(&mut self.owes_ack) && self.stream.plain().acknowledge().is_err() {
             self.read_to_end();
         }

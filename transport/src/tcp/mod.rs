@@ -27,7 +27,7 @@ use self::client::{Client, Sender};
 use self::reactor::Reactor;
 use self::server::{Receiver, Server};
 use crate::wait::Deadline;
-use crate::{Config, Driver, Error, Handshake, IConnection, IContext};
+use crate::{Config, Driver, Error, Handshake, IConnection, IContext, staging};
 
 /// Connections over TCP, in the native protocol or in Storm's.
 ///
@@ -120,9 +120,10 @@ impl IContext for TcpContext {
     ) -> Result<Box<dyn IConnection>, Error> {
         let runtime = self.start()?;
         let config = self.config.clone();
+        let (appender, taker) = staging::new();
         let client =
-            self.reactor.add(|io| Client::new(io, config, handshake.clone(), host, port))?;
-        Ok(Box::new(Sender::new(client, runtime)))
+            self.reactor.add(|io| Client::new(io, config, handshake.clone(), host, port, taker))?;
+        Ok(Box::new(Sender::new(client, runtime, appender)))
     }
 
     fn drive(&mut self, timeout: Duration) -> Result<bool, Error> {

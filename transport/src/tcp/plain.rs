@@ -2,7 +2,8 @@
 //!
 //! On a one-way stream Linux acknowledges from inside the read that empties the socket, which holds the
 //! message up for about as long as sending it took. So a quiet stream only peeks, and empties the socket
-//! when its thread has nothing else to do.
+//! when its thread has nothing else to do. In a brisk exchange even that makes the thread late for the next
+//! message, so a reader that spins leaves a few messages in the socket, and peeks past them.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::mem;
@@ -16,6 +17,12 @@ use super::channel::Stream;
 const QUIET_BYTES: usize = 1024;
 /// No TCP segment is longer, and the kernel acknowledges whole ones by itself.
 const SEGMENT_BYTES: usize = 64 << 10;
+/// The most messages that are left in the socket. A sender's smallest usual window is ten segments.
+const MAX_HELD_READS: u32 = 4;
+/// Linux acknowledges on arrival once it holds more than 536 bytes.
+const MAX_HELD_BYTES: usize = 400;
+/// A stream has paused after this many empty reads in a row, which take some tens of microseconds.
+const MAX_EMPTY_READS: u32 = 64;
 
 pub(super) struct PlainStream {
     socket: TcpStream,
@@ -24,6 +31,9 @@ pub(super) struct PlainStream {
     is_quiet: bool,
     /// Bytes that a read has returned, and that are still in the socket.
     peeked: usize,
+    /// The reads that returned those bytes, and the empty reads since the last of them.
+    held_reads: u32,
+    empty_reads: u32,
     bytes_since_ack: usize,
     owes_ack: bool,
 }
@@ -31,7 +41,16 @@ pub(super) struct PlainStream {
 impl PlainStream {
     pub(super) fn new(socket: TcpStream) -> Self {
         let may_peek = cfg!(target_os = "linux");
-        Self { socket, may_peek, is_quiet: false, peeked: 0, bytes_since_ack: 0, owes_ack: false }
+        Self {
+            socket,
+            may_peek,
+            is_quiet: false,
+            peeked: 0,
+            held_reads: 0,
+            empty_reads: 0,
+            bytes_since_ack: 0,
+            owes_ack: false,
+        }
     }
 
     /// For a reader that always reads again at once.
@@ -43,6 +62,16 @@ impl PlainStream {
 
     pub(super) fn owes_ack(&self) -> bool {
         self.owes_ack
+    }
+
+    /// Whether the acknowledgement that is owed can wait for another message.
+    pub(super) fn can_delay_ack(&self) -> bool {
+        self.is_quiet && self.empty_reads < MAX_EMPTY_READS
+    }
+
+    /// Makes the next read a real one. A peek past other bytes cannot see the end of the stream.
+    pub(super) fn stop_peeking(&mut self) {
+        self.is_quiet = false;
     }
 
     /// Empties the socket of the bytes that were peeked, and lets the kernel acknowledge them.
@@ -63,7 +92,24 @@ impl PlainStream {
         Ok(())
     }
 
+    /// Peeks at what follows the bytes that were peeked before. `None` if `buffer` is too small for both.
+    fn peek_further(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
+        let (start, end) = (self.peeked, self.socket.peek(buffer)?);
+        if start > 0 && end == buffer.len() {
+            return Ok(None);
+        }
+        if start > 0 && end <= start {
+            self.empty_reads += 1;
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        buffer.copy_within(start..end, 0);
+        (self.peeked, self.held_reads, self.empty_reads) = (end, self.held_reads + 1, 0);
+        self.is_quiet = self.held_reads < MAX_HELD_READS && end <= MAX_HELD_BYTES;
+        Ok(Some(end - start))
+    }
+
     fn discard_peeked(&mut self) -> io::Result<()> {
+        (self.held_reads, self.empty_reads) = (0, 0);
         while self.peeked > 0 {
             match self.socket.read(&mut [0; 4 * QUIET_BYTES][..self.peeked.min(4 * QUIET_BYTES)])? {
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -76,14 +122,15 @@ impl PlainStream {
 
 impl Read for PlainStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.discard_peeked()?;
-        let len = if self.is_quiet {
-            self.peeked = self.socket.peek(buffer)?;
-            self.peeked
+        let len = if self.is_quiet
+            && let Some(len) = self.peek_further(buffer)?
+        {
+            len
         } else {
+            self.stop_peeking();
+            self.discard_peeked()?;
             self.socket.read(buffer)?
         };
-        self.is_quiet = false;
         self.bytes_since_ack = self.bytes_since_ack.saturating_add(len);
         self.owes_ack |= self.peeked > 0 || len < SEGMENT_BYTES;
         Ok(len)
@@ -149,20 +196,29 @@ mod tests {
         let mut exchange = |plain: &mut PlainStream, len: usize, piece: usize| {
             let sent: Vec<u8> = (0..len).map(|_| random.u8(..)).collect();
             sender.write_all(&sent).unwrap();
-            let mut received = vec![0; len];
-            received.chunks_mut(piece).for_each(|chunk| plain.read_exact(chunk).unwrap());
+            let (mut buffer, mut received) = (vec![0; piece], Vec::<u8>::new());
+            while received.len() < len {
+                match plain.read(&mut buffer) {
+                    Ok(len) => received.extend(&buffer[..len]),
+                    Err(error) => assert_eq!(error.kind(), io::ErrorKind::WouldBlock),
+                }
+            }
             assert_eq!(received, sent);
         };
         for (round, len) in [1, 80, 80, 20_000, 3, 3, QUIET_BYTES].repeat(6).into_iter().enumerate()
         {
-            exchange(&mut plain, len, [usize::MAX, 7][round % 2]);
-            if round % 3 > 0 {
+            exchange(&mut plain, len, [30_000, 7, 30_000, 100][round % 4]);
+            if round % 5 % 3 == 1 {
                 plain.acknowledge().unwrap();
             }
         }
-        plain.acknowledge().unwrap();
-        exchange(&mut plain, 1, 1);
-        assert_eq!(plain.peeked, usize::from(plain.may_peek));
+        (0..2).for_each(|_| plain.acknowledge().unwrap());
+        for held in 1..=MAX_HELD_READS as usize {
+            assert_eq!(plain.can_delay_ack(), plain.may_peek);
+            exchange(&mut plain, 1, 100);
+            assert_eq!(plain.peeked, held * usize::from(plain.may_peek));
+        }
+        assert!(!plain.can_delay_ack());
         drop(plain);
         assert_eq!(sender.read(&mut [0]).unwrap(), 0);
     }

@@ -21,7 +21,8 @@ pub mod storm;
 pub use decoder::Decoder;
 pub(crate) use decoder::Parser;
 
-use crate::SendError;
+use crate::slab::fill_payload;
+use crate::{PAYLOAD_ALIGN, SendError};
 
 /// The longest payload that both protocols' length fields can describe.
 pub(crate) const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -149,6 +150,24 @@ impl Protocol {
         }
     }
 
+    /// Frames a [checked](Self::check) message at the start of `space`, and returns the frame's length. `fill`
+    /// writes the payload and returns its length. The space must reach [`PAYLOAD_ALIGN`] bytes past the payload's.
+    #[inline(always)]
+    pub(crate) fn write_frame(
+        self,
+        task: u32,
+        max_len: usize,
+        space: &mut [u8],
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> usize {
+        let body = &mut space[self.header_len()..];
+        let len = fill_payload(&mut body[..max_len], fill);
+        // Zeroing a fixed width is one store, and covers any padding.
+        body[len..][..PAYLOAD_ALIGN].fill(0);
+        self.write_header(task, len, space);
+        self.frame_len(len)
+    }
+
     /// Writes the header of a [checked](Self::check) message at the start of `frame`.
     #[inline]
     pub(crate) fn write_header(self, task: u32, len: usize, frame: &mut [u8]) {
@@ -176,7 +195,7 @@ impl Protocol {
     /// What follows a run of frames whose last one still lacks `padding` bytes.
     pub(crate) fn trailer(self, padding: usize) -> &'static [u8] {
         match self {
-            Self::Native => &[0; crate::PAYLOAD_ALIGN][..padding],
+            Self::Native => &[0; PAYLOAD_ALIGN][..padding],
             Self::Storm => &storm::END_OF_BATCH_FRAME,
         }
     }

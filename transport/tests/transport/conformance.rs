@@ -1,23 +1,47 @@
-//! Every context, put to the public suite.
+//! Every context, put to the public suite, and to the checks of what a user's context may leave out.
 
 use microburst_transport::{Config, Driver, IContext, LocalNetwork, TcpContext, conformance_tests};
+
+use crate::support::*;
 
 fn tcp(driver: Driver, mut config: Config) -> Box<dyn IContext> {
     config.driver = driver;
     Box::new(TcpContext::new(config).unwrap())
 }
 
-mod local {
-    use super::*;
-    conformance_tests!(|config| Box::new(LocalNetwork::new().context(config).unwrap()));
+fn check_pausing(mut context: Box<dyn IContext>) {
+    let mut server = context.bind(&handshake(), 0).unwrap();
+    let port = server.local_addr().unwrap().port();
+    let [mut paused, mut other] =
+        [(); 2].map(|()| context.connect(&handshake(), "127.0.0.1", port).unwrap());
+    paused.send(0, b"").unwrap();
+    let peer = recv(&mut server).peer;
+    server.pause_reading(peer);
+    paused.send(1, b"").unwrap();
+    paused.try_flush().unwrap();
+    for task in 2..50 {
+        other.send(task, b"").unwrap();
+        assert_eq!(recv(&mut server).task, task);
+    }
+    server.resume_reading(peer);
+    assert_eq!(recv(&mut server).task, 1);
 }
 
-mod tcp_background {
-    use super::*;
-    conformance_tests!(|config| tcp(Driver::Background, config));
+macro_rules! suite {
+    ($name:ident, $factory:expr) => {
+        mod $name {
+            use super::*;
+
+            conformance_tests!($factory);
+
+            #[test]
+            fn a_paused_client_waits_and_holds_up_no_other() {
+                check_pausing($factory(Config::default()));
+            }
+        }
+    };
 }
 
-mod tcp_caller {
-    use super::*;
-    conformance_tests!(|config| tcp(Driver::Caller, config));
-}
+suite!(local, |config| Box::new(LocalNetwork::new().context(config).unwrap()));
+suite!(tcp_background, |config| tcp(Driver::Background, config));
+suite!(tcp_caller, |config| tcp(Driver::Caller, config));

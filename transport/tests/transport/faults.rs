@@ -88,6 +88,24 @@ fn a_lone_message_and_the_tail_of_a_burst_leave_with_no_further_call() {
 }
 
 #[test]
+fn sends_that_race_with_term_are_all_accounted_for() {
+    for _ in 0..20 {
+        let (mut near, mut far, port) = (Host::new(), Host::new(), Port::new());
+        let (mut server, mut client) = (far.bind(&port), near.connect(&port));
+        let sender = thread::spawn(move || {
+            let sent = (0..).take_while(|&task| client.send(task, b"racing").is_ok()).count();
+            (sent as u64, client.close(Duration::ZERO), client.stats())
+        });
+        (0..1000).for_each(|task| assert_eq!(recv(&mut server).task, task));
+        near.0.term();
+        let (sent, report, stats) = sender.join().unwrap();
+        assert_eq!((stats.accepted, stats.queued), (sent, 0));
+        let first_unsent = stats.written + report.dropped;
+        assert!(report.unsent.iter().map(|&(task, _)| u64::from(task)).eq(first_unsent..sent));
+    }
+}
+
+#[test]
 fn a_fragment_never_reaches_the_next_connection() {
     let (mut host, port) = (Host::new(), Port::new());
     let mut server = host.bind(&port);

@@ -21,6 +21,7 @@ use super::channel::Flush;
 use super::endpoint::Endpoint;
 use super::reactor::Io;
 use crate::journal::Journal;
+use crate::staging::Taker;
 use crate::wait::Deadline;
 use crate::wire::native::Hello;
 use crate::{Config, Error, Handshake, Reason, Stats};
@@ -39,6 +40,11 @@ pub(super) struct Client {
     dialer: Dialer,
     connection: Option<Outbound>,
     buffer: SendBuffer,
+    /// The newest messages of a burst, which follow those in the buffer. It is open only while the client is
+    /// open and the buffer is not empty, so that a write is already arranged.
+    staging: Taker,
+    /// When to look for a message that was staged just as a step closed the staging buffer.
+    recheck_at: Deadline,
     journal: Journal,
     phase: Phase,
     /// The buffer has messages that wait for a step, and not for a socket.
@@ -58,6 +64,9 @@ enum Phase {
 /// How much a sender in a burst gathers for one write.
 const WRITE_BYTES: usize = crate::slab::BLOCK_BYTES - 1024;
 
+/// Ample time for a store on another core to become visible. The poll counts in milliseconds.
+const RECHECK_DELAY: Duration = Duration::from_millis(1);
+
 impl Client {
     pub(super) fn new(
         io: Io,
@@ -65,6 +74,7 @@ impl Client {
         handshake: Handshake,
         host: &str,
         port: u16,
+        staging: Taker,
     ) -> Result<Self, Error> {
         // The standard hasher's keys come from the system, so ids differ between processes too.
         let id = RandomState::new().hash_one(SystemTime::now());
@@ -77,6 +87,8 @@ impl Client {
             dialer: Dialer::new(io, config.clone(), host, port, id),
             connection: None,
             buffer: SendBuffer::new(config.protocol, config.send_buffer_bytes),
+            staging,
+            recheck_at: Deadline::Never,
             journal: Journal::default(),
             phase: Phase::Open,
             wants_step: false,
@@ -87,12 +99,33 @@ impl Client {
     }
 
     fn stats(&self) -> Stats {
+        let staged = self.staging.peek();
         Stats {
-            queued: self.buffer.messages(),
-            buffered_bytes: self.buffer.bytes(),
+            accepted: self.journal.stats.accepted + staged.count,
+            queued: self.buffer.messages() + staged.count,
+            buffered_bytes: self.buffer.bytes() + staged.bytes.len(),
             peers: self.connection.iter().filter_map(Outbound::stats).collect(),
             ..self.journal.stats.clone()
         }
+    }
+
+    /// Moves the staged messages to the buffer. This is for the sender, which cannot be staging one meanwhile.
+    fn take_staged(&mut self) {
+        let frames = self.staging.close_and_take();
+        self.journal.stats.accepted += frames.count;
+        self.buffer.push_frames(frames);
+        self.recheck_at = Deadline::Never;
+    }
+
+    /// The same for a step, which may run on another thread and miss the message that is being staged.
+    fn take_staged_and_recheck(&mut self, now: Instant) {
+        let recheck_at = match self.recheck_at {
+            _ if self.staging.is_open() => Deadline::At(now + RECHECK_DELAY),
+            pending if pending > Deadline::At(now) => pending,
+            _ => Deadline::Never,
+        };
+        self.take_staged();
+        self.recheck_at = recheck_at;
     }
 
     /// Writes as much as the socket takes.
@@ -176,8 +209,10 @@ impl Endpoint for Client {
     }
 
     fn step(&mut self, now: Instant) {
-        if self.phase == Phase::Closed {
-            return;
+        match self.phase {
+            Phase::Open => self.take_staged_and_recheck(now),
+            Phase::Closing => {}
+            Phase::Closed => return,
         }
         if self.connection.is_none() {
             self.dial(now);
@@ -195,8 +230,8 @@ impl Endpoint for Client {
         match &self.connection {
             _ if self.phase == Phase::Closed => Deadline::Never,
             _ if self.wants_step => Deadline::Now,
-            Some(connection) => connection.due(),
-            None => self.dialer.due(),
+            Some(connection) => connection.due().min(self.recheck_at),
+            None => self.dialer.due().min(self.recheck_at),
         }
     }
 
@@ -206,6 +241,8 @@ impl Endpoint for Client {
 
     fn poll_close(&mut self, now: Instant) -> Poll<()> {
         if self.phase == Phase::Open {
+            // A message that is staged after this is handed back by the sender's `close`.
+            self.take_staged();
             self.phase = Phase::Closing;
             self.step(now);
         }
@@ -213,6 +250,7 @@ impl Endpoint for Client {
     }
 
     fn close_now(&mut self, now: Instant) {
+        self.take_staged();
         self.phase = Phase::Closed;
         // A handshake that our own close cuts short is not counted as a failure.
         self.connection.take_if(|connection| !connection.is_up());

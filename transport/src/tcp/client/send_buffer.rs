@@ -7,6 +7,7 @@ use std::mem;
 use bytes::{Buf, Bytes};
 
 use crate::slab::{Pool, Slab};
+use crate::staging::Frames;
 use crate::{PAYLOAD_ALIGN, Protocol};
 
 /// The most pieces that one write takes.
@@ -119,20 +120,33 @@ impl SendBuffer {
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) {
         let protocol = self.protocol;
-        // Zeroing a fixed width is one store, and covers any padding.
-        let reserved = protocol.header_len() + max_len + PAYLOAD_ALIGN;
-        if self.open.spare() < reserved {
+        let space = self.space(protocol.header_len() + max_len + PAYLOAD_ALIGN);
+        let len = protocol.write_frame(task, max_len, space, fill);
+        self.commit(len, 1);
+    }
+
+    /// Appends messages that are framed already.
+    pub(super) fn push_frames(&mut self, Frames { bytes, count }: Frames<'_>) {
+        if count > 0 {
+            self.space(bytes.len())[..bytes.len()].copy_from_slice(bytes);
+            self.commit(bytes.len(), count);
+        }
+    }
+
+    /// At least `len` bytes behind the open frames. Sealing those first spares moving them to a new block.
+    #[inline]
+    fn space(&mut self, len: usize) -> &mut [u8] {
+        if self.open.spare() < len {
             self.seal();
         }
-        let frame = self.open.space(reserved, &mut self.pool);
-        let body = &mut frame[protocol.header_len()..];
-        let len = fill(&mut body[..max_len]);
-        assert!(len <= max_len, "{len} bytes were committed, of {max_len} reserved");
-        body[len..][..PAYLOAD_ALIGN].fill(0);
-        protocol.write_header(task, len, frame);
-        self.open.commit(protocol.frame_len(len));
-        self.open_messages += 1;
-        self.bytes += protocol.frame_len(len);
+        self.open.space(len, &mut self.pool)
+    }
+
+    #[inline]
+    fn commit(&mut self, len: usize, messages: u64) {
+        self.open.commit(len);
+        self.open_messages += messages;
+        self.bytes += len;
     }
 
     /// Appends a checked message that is not empty, without copying it.

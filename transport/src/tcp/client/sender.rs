@@ -2,9 +2,11 @@
 //!
 //! Under the background driver a lone message is written by its sender, at once. Messages that
 //! follow closely are gathered: the sender writes each full batch, and the flusher the last one.
+//! Small messages are gathered in a [`staging`](crate::staging) buffer, which takes no lock.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
 use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -12,11 +14,12 @@ use bytes::Bytes;
 
 use super::{Client, Phase};
 use crate::slab::copy_of;
+use crate::staging::Appender;
 use crate::tcp::Runtime;
 use crate::tcp::channel::Flush;
 use crate::tcp::reactor::Slot;
 use crate::wait::Deadline;
-use crate::{CloseReport, Event, IConnection, SendError, Stats, WhenFull};
+use crate::{CloseReport, Config, Event, IConnection, Protocol, SendError, Stats, WhenFull};
 
 /// A message that comes sooner than this after a write is part of a burst. A write takes about a
 /// tenth of it, which bounds what writing at once can cost a busy sender.
@@ -26,8 +29,17 @@ const BURST_GAP: Duration = Duration::from_micros(50);
 const FAN_OUT: u32 = 16;
 /// Below this, copying a payload is cheaper than giving the kernel one more slice.
 const SHARE_BYTES: usize = 8 << 10;
+/// Above this, copying a payload a second time costs more than the lock that staging it would save.
+const MAX_STAGED_BYTES: usize = 1 << 10;
 
 pub(in crate::tcp) struct Sender {
+    staging: Appender,
+    max_staged_bytes: usize,
+    when_full: WhenFull,
+    handle: ClientHandle,
+}
+
+struct ClientHandle {
     slot: Arc<Slot<Client>>,
     runtime: Runtime,
     /// The reactor's count of receivers' waits, as of the last lone message.
@@ -35,35 +47,92 @@ pub(in crate::tcp) struct Sender {
 }
 
 impl Sender {
-    pub(in crate::tcp) fn new(slot: Arc<Slot<Client>>, runtime: Runtime) -> Self {
-        Self { slot, runtime, receiver_waits: 0.into() }
+    pub(in crate::tcp) fn new(
+        slot: Arc<Slot<Client>>,
+        runtime: Runtime,
+        staging: Appender,
+    ) -> Self {
+        let Config { max_message_bytes, when_full, .. } = *runtime.config;
+        let max_staged_bytes = MAX_STAGED_BYTES.min(max_message_bytes);
+        let handle = ClientHandle { slot, runtime, receiver_waits: 0.into() };
+        Self { staging, max_staged_bytes, when_full, handle }
+    }
+
+    /// Accepts a message whose payload `fill` writes, without the lock if it can be staged.
+    #[inline(always)]
+    fn submit(
+        &mut self,
+        task: u32,
+        max_len: usize,
+        when_full: WhenFull,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Result<(), SendError> {
+        // Naming the protocol lets the compiler fold the framing. Storm's is never staged.
+        let frame_len = || Protocol::Native.frame_len(max_len);
+        if max_len > self.max_staged_bytes || !self.staging.has_room(frame_len()) {
+            return self.submit_locked(task, max_len, when_full, move |client| {
+                client.buffer.push(task, max_len, fill);
+            });
+        }
+        self.staging
+            .append(frame_len(), |space| Protocol::Native.write_frame(task, max_len, space, fill));
+        // The check has to follow the append. See `Appender` for why the processor need not be held to that.
+        compiler_fence(SeqCst);
+        if !self.staging.is_open() {
+            self.handle.recover_staged();
+        }
+        Ok(())
     }
 
     /// Lets `push` append a message of up to `len` bytes, once there is room for it.
-    #[inline(always)]
-    fn submit(
-        &self,
+    #[inline(never)]
+    fn submit_locked(
+        &mut self,
         task: u32,
         len: usize,
         when_full: WhenFull,
         push: impl FnOnce(&mut Client),
     ) -> Result<(), SendError> {
-        let config = &*self.runtime.config;
+        let config = &*self.handle.runtime.config;
         config.protocol.check(task, len, config.max_message_bytes)?;
-        let mut client = self.slot.lock();
-        if client.phase != Phase::Open || !client.buffer.has_room(len) {
-            drop(client);
-            let Some(with_room) = self.make_room(len, when_full)? else { return Ok(()) };
-            client = with_room;
+        let mut guard = self.handle.lock();
+        if guard.phase != Phase::Open || !guard.buffer.has_room(len) {
+            drop(guard);
+            let Some(with_room) = self.handle.make_room(len, when_full)? else { return Ok(()) };
+            guard = with_room;
         }
+        let client = &mut *guard;
         // Whoever made the buffer non-empty has already seen to it that it gets written.
         let is_first = client.buffer.is_empty();
-        push(&mut client);
+        push(client);
         client.journal.stats.accepted += 1;
         if is_first || client.buffer.bytes() >= client.write_at_bytes {
-            self.dispatch(&mut client);
+            self.handle.dispatch(client);
+        }
+        if !client.buffer.is_empty() && config.protocol == Protocol::Native {
+            let limit = client.write_at_bytes.min(config.send_buffer_bytes);
+            self.staging.open(&mut client.staging, limit.saturating_sub(client.buffer.bytes()));
         }
         Ok(())
+    }
+}
+
+impl ClientHandle {
+    /// The client, with every message that was staged now in its buffer.
+    fn lock(&self) -> MutexGuard<'_, Client> {
+        let mut client = self.slot.lock();
+        let was_empty = client.buffer.is_empty();
+        client.take_staged();
+        if was_empty && !client.buffer.is_empty() && client.phase == Phase::Open {
+            self.dispatch(&mut client);
+        }
+        client
+    }
+
+    /// Sees to the writing of a message that was staged too late for the last write.
+    #[cold]
+    fn recover_staged(&self) {
+        drop(self.lock());
     }
 
     /// The client once it has room, or `None` if the message is to be dropped.
@@ -130,20 +199,22 @@ fn extend_streak(now: Instant) -> u32 {
 
 impl IConnection for Sender {
     fn send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError> {
-        self.submit(task, payload.len(), self.runtime.config.when_full, |client| {
-            client.buffer.push(task, payload.len(), copy_of(payload));
-        })
+        self.submit(task, payload.len(), self.when_full, copy_of(payload))
     }
 
     fn send_bytes(&mut self, task: u32, payload: Bytes) -> Result<(), SendError> {
         if payload.len() < SHARE_BYTES {
             return self.send(task, &payload);
         }
-        self.submit(task, payload.len(), self.runtime.config.when_full, |client| {
+        self.submit_locked(task, payload.len(), self.when_full, |client| {
             // These bytes fill no buffer of ours, so a batch of them can be four times as large.
             client.write_at_bytes += payload.len() / 4 * 3;
             client.buffer.push_shared(task, payload);
         })
+    }
+
+    fn try_send(&mut self, task: u32, payload: &[u8]) -> Result<(), SendError> {
+        self.submit(task, payload.len(), WhenFull::Error, copy_of(payload))
     }
 
     fn try_send_with(
@@ -152,16 +223,17 @@ impl IConnection for Sender {
         max_len: usize,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> Result<(), SendError> {
-        self.submit(task, max_len, WhenFull::Error, |client| {
-            client.buffer.push(task, max_len, fill)
-        })
+        self.submit(task, max_len, WhenFull::Error, fill)
     }
 
     fn flush(&mut self, timeout: Duration) -> Result<bool, SendError> {
-        let reactor = &self.runtime.reactor;
+        let ClientHandle { slot, runtime: Runtime { reactor, .. }, .. } = &self.handle;
         let outcome = reactor.block_on(Deadline::after(timeout), || {
-            reactor.update(&self.slot, |client| match client.phase {
-                Phase::Open => (client.write() == Flush::Complete).then_some(Ok(true)),
+            reactor.update(slot, |client| match client.phase {
+                Phase::Open => {
+                    client.take_staged();
+                    (client.write() == Flush::Complete).then_some(Ok(true))
+                }
                 Phase::Closing | Phase::Closed => Some(Err(SendError::Closed)),
             })
         });
@@ -169,23 +241,24 @@ impl IConnection for Sender {
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        self.slot.lock().journal.next_event()
+        self.handle.slot.lock().journal.next_event()
     }
 
     fn stats(&self) -> Stats {
-        self.slot.lock().stats()
+        self.handle.slot.lock().stats()
     }
 
     fn close(&mut self, timeout: Duration) -> CloseReport {
-        self.runtime.reactor.close(vec![self.slot.clone()], Deadline::after(timeout));
-        let client = &mut *self.slot.lock();
+        let ClientHandle { slot, runtime, .. } = &self.handle;
+        runtime.reactor.close(vec![slot.clone()], Deadline::after(timeout));
+        let client = &mut *self.handle.lock();
         CloseReport::of_client(client.buffer.drain(), &mut client.journal.stats)
     }
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.close(self.runtime.config.linger).log_leftovers();
-        self.runtime.reactor.remove(&self.slot);
+        self.close(self.handle.runtime.config.linger).log_leftovers();
+        self.handle.runtime.reactor.remove(&self.handle.slot);
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Delivery;
 use super::reader::Reader;
-use crate::inbox::Inbox;
+use crate::inbox::{Inbox, Reading};
 use crate::journal::Journal;
 use crate::tcp::channel::{Channel, Flush};
 use crate::tcp::liveness::Liveness;
@@ -29,6 +29,7 @@ pub(super) struct Inbound {
     protocol: Protocol,
     reader: Reader,
     stage: Stage,
+    pub(super) reading: Reading,
 }
 
 enum Stage {
@@ -55,7 +56,13 @@ struct NativeClient {
 impl Inbound {
     pub(super) fn new(channel: Channel, config: &Config, now: Instant) -> Self {
         let stage = Stage::Handshaking { deadline: now + config.handshake_timeout };
-        Self { channel, protocol: config.protocol, reader: Reader::new(config), stage }
+        Self {
+            channel,
+            protocol: config.protocol,
+            reader: Reader::new(config),
+            stage,
+            reading: Reading::Allowed,
+        }
     }
 
     pub(super) fn stats(&self) -> Option<PeerStats> {
@@ -77,12 +84,16 @@ impl Inbound {
         matches!(self.stage, Stage::Ended { .. })
     }
 
+    pub(super) fn accepts_messages(&self, inbox: &Inbox) -> bool {
+        self.is_up() && self.reading == Reading::Allowed && !inbox.is_full()
+    }
+
     /// A full inbox holds up messages, but not handshakes.
     pub(super) fn can_read(&self, inbox: &Inbox) -> bool {
         self.channel.is_readable()
             && match self.stage {
                 Stage::Handshaking { .. } => true,
-                Stage::Up { .. } => !inbox.is_full(),
+                Stage::Up { .. } => self.accepts_messages(inbox),
                 Stage::Ended { .. } => false,
             }
     }
@@ -101,17 +112,9 @@ impl Inbound {
         matches!(self.stage, Stage::Up { .. })
     }
 
-    /// Has the next turn read without waiting for an event. An acknowledgement that was put off goes first,
-    /// since it is sent only in a turn that does not read.
-    pub(super) fn assume_readable(&mut self) {
-        if !self.channel.owes_ack() {
-            self.channel.assume_readable();
-        }
-    }
-
     /// Reads once, and returns the number of bytes.
     pub(super) fn read(&mut self, delivery: &mut Delivery, now: Instant) -> Result<usize, Reason> {
-        let outcome = self.reader.fill(&mut delivery.pool, |space| self.channel.read(space));
+        let outcome = self.reader.stream.fill(&mut delivery.pool, |space| self.channel.read(space));
         let is_storm = self.protocol == Protocol::Storm;
         match &mut self.stage {
             Stage::Handshaking { .. } if is_storm && !self.channel.is_handshaking() => {

@@ -19,12 +19,12 @@ pub(super) use self::receiver::Receiver;
 use super::channel::{Channel, Side, io_failure, new_socket};
 use super::endpoint::Endpoint;
 use super::reactor::Io;
-use crate::inbox::Inbox;
+use crate::inbox::{Inbox, Reading};
 use crate::journal::Journal;
 use crate::slab::Pool;
 use crate::wait::Deadline;
 use crate::wire::native::Hello;
-use crate::{Config, Handshake, Reason, Stats};
+use crate::{Config, Handshake, PeerId, Reason, Stats};
 
 /// The listener's socket number. A peer's is its index.
 const LISTENER: usize = u16::MAX as usize;
@@ -96,6 +96,13 @@ impl Server {
             buffered_bytes: self.delivery.inbox.bytes,
             peers: self.peers.iter().flatten().filter_map(|peer| peer.stats()).collect(),
             ..self.delivery.journal.stats.clone()
+        }
+    }
+
+    fn set_reading(&mut self, id: PeerId, reading: Reading) {
+        let mut peers = self.peers.iter_mut().flatten();
+        if let Some(peer) = peers.find(|peer| peer.stats().is_some_and(|stats| stats.peer == id)) {
+            peer.reading = reading;
         }
     }
 
@@ -189,13 +196,13 @@ impl Endpoint for Server {
     }
 
     fn accepts_messages_from(&self, socket: usize) -> bool {
-        !self.delivery.inbox.is_full()
-            && matches!(self.peers.get(socket), Some(Some(peer)) if peer.is_up())
+        let inbox = &self.delivery.inbox;
+        matches!(self.peers.get(socket), Some(Some(peer)) if peer.accepts_messages(inbox))
     }
 
     fn assume_readable(&mut self, socket: usize) {
         if let Some(Some(peer)) = self.peers.get_mut(socket) {
-            peer.assume_readable();
+            peer.channel.assume_readable();
         }
     }
 

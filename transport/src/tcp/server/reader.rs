@@ -1,29 +1,17 @@
 //! Turns one peer's bytes into messages in the inbox.
 
-use std::ops::RangeInclusive;
-
 use crate::inbox::Inbox;
-use crate::slab::{BLOCK_BYTES, Pool, Slab, copy_of};
+use crate::reassembly::Reassembly;
+use crate::slab::{Pool, Slab, copy_of};
 use crate::wire::native::Control;
 use crate::wire::{DecodeError, Direction, Frame, Parsed, Parser, storm};
 use crate::{Config, Message, PeerId, Protocol, Reason};
 
-/// A block with less room than this is not worth a system call.
-const MIN_READ_BYTES: usize = 4096;
-/// Frames that are costly to move to the next block, and of which a block holds several.
-const LARGE_FRAMES: RangeInclusive<usize> = 2 * MIN_READ_BYTES..=BLOCK_BYTES / 2;
-/// A header alone does not prove that a frame is as long as it claims. A peer has to send this much of it
-/// before we allocate for the rest.
-const UNPROVEN_BYTES: usize = 1 << 20;
-
 pub(super) struct Reader {
     protocol: Protocol,
+    max_message_bytes: usize,
     parser: Parser,
-    stream: Slab,
-    /// The least length of the frame that `stream` holds the start of.
-    frame_len: usize,
-    /// The length of the latest whole frame.
-    last_len: usize,
+    pub(super) stream: Reassembly,
     /// Storm's frames are not aligned, so its payloads are copied here.
     copies: Slab,
     pub(super) messages: u64,
@@ -34,10 +22,9 @@ impl Reader {
     pub(super) fn new(config: &Config) -> Self {
         Self {
             protocol: config.protocol,
+            max_message_bytes: config.max_message_bytes,
             parser: Parser::new(config.protocol, Direction::ToServer, config.max_message_bytes),
-            stream: Slab::default(),
-            frame_len: 0,
-            last_len: 0,
+            stream: Reassembly::default(),
             copies: Slab::default(),
             messages: 0,
             payload_bytes: 0,
@@ -45,33 +32,7 @@ impl Reader {
     }
 
     pub(super) fn is_between_frames(&self) -> bool {
-        self.stream.filled().is_empty()
-    }
-
-    /// Lets `read` append to the stream, and returns how much it did.
-    pub(super) fn fill(
-        &mut self,
-        pool: &mut Pool,
-        read: impl FnOnce(&mut [u8]) -> Result<usize, Reason>,
-    ) -> Result<usize, Reason> {
-        let held = self.stream.filled().len();
-        // Until its header says otherwise, we expect a large frame to be followed by one of the same size.
-        let alike = held == 0 && LARGE_FRAMES.contains(&self.last_len);
-        let frame_len = if alike { self.last_len } else { self.frame_len };
-        let wanted = match frame_len {
-            ..MIN_READ_BYTES => MIN_READ_BYTES,
-            len if held < UNPROVEN_BYTES => len.min(2 * UNPROVEN_BYTES) - held,
-            len => len - held,
-        };
-        let space = self.stream.space(wanted, pool);
-        let mut budget = space.len().min(BLOCK_BYTES);
-        if LARGE_FRAMES.contains(&frame_len) {
-            // Stop short of a frame that would not fit this block.
-            budget -= (held + budget) % frame_len;
-        }
-        let len = read(&mut space[..budget])?;
-        self.stream.commit(len);
-        Ok(len)
+        self.stream.bytes().is_empty()
     }
 
     /// Delivers whole messages up to the next native control frame, which it returns. Messages that
@@ -96,36 +57,20 @@ impl Reader {
         peer: PeerId,
         inbox: &mut Inbox,
     ) -> Result<Option<Control>, DecodeError> {
-        let (bytes, before) = (self.stream.filled(), inbox.batch.len());
-        let (mut offset, mut payload_bytes) = (0, 0);
-        let outcome = loop {
-            match self.parser.parse(&bytes[offset..]) {
-                Ok(Parsed::Frame(Frame::Message { task, payload }, len)) => {
-                    let start = offset + Protocol::Native.header_len();
-                    inbox.batch.push_in_run(task, start, payload.len());
-                    payload_bytes += payload.len();
-                    self.last_len = len;
-                    offset += len;
-                }
-                Ok(Parsed::Frame(Frame::Native(control), len)) => {
-                    offset += len;
-                    break Ok(Some(control));
-                }
-                Ok(Parsed::Frame(Frame::Storm(_), _)) => break Err(DecodeError::WrongProtocol),
-                Ok(Parsed::Partial(len)) => {
-                    self.frame_len = len;
-                    break Ok(None);
-                }
-                Err(error) => break Err(error),
-            }
-        };
-        let run = self.stream.take(offset);
-        if inbox.batch.len() > before {
-            inbox.bytes += run.len();
-            inbox.batch.end_run(peer, run);
+        if self.parser.expects_native_messages() {
+            self.payload_bytes += self.stream.deliver_messages(peer, self.max_message_bytes, inbox);
         }
-        self.payload_bytes += payload_bytes as u64;
-        outcome
+        match self.parser.parse(self.stream.bytes())? {
+            Parsed::Frame(Frame::Native(control), len) => {
+                self.stream.discard(len);
+                Ok(Some(control))
+            }
+            Parsed::Frame(..) => Err(DecodeError::WrongProtocol),
+            Parsed::Partial(len) => {
+                self.stream.expect(len);
+                Ok(None)
+            }
+        }
     }
 
     fn deliver_copies(
@@ -135,8 +80,8 @@ impl Reader {
         pool: &mut Pool,
     ) -> Result<(), Reason> {
         let mut offset = 0;
-        self.frame_len = loop {
-            let (frame, len) = match self.parser.parse(&self.stream.filled()[offset..])? {
+        let next_len = loop {
+            let (frame, len) = match self.parser.parse(&self.stream.bytes()[offset..])? {
                 Parsed::Frame(frame, len) => (frame, len),
                 Parsed::Partial(len) => break len,
             };
@@ -152,7 +97,8 @@ impl Reader {
                 Frame::Storm(_) | Frame::Native(_) => {}
             }
         };
-        self.stream.take(offset);
+        self.stream.discard(offset);
+        self.stream.expect(next_len);
         Ok(())
     }
 }

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Server;
-use crate::inbox::Cursor;
+use crate::inbox::{Cursor, Reading};
 use crate::tcp::Runtime;
 use crate::tcp::reactor::Slot;
 use crate::wait::Deadline;
-use crate::{Batch, CloseReport, Event, IConnection, Message, RecvError, Stats};
+use crate::{Batch, CloseReport, Event, IConnection, Message, PeerId, RecvError, Stats};
 
 pub(in crate::tcp) struct Receiver {
     handle: ServerHandle,
@@ -77,6 +77,20 @@ impl IConnection for Receiver {
 
     fn recv_batch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
         self.cursor.next_batch(batch, |batch| self.handle.fetch(batch, timeout))
+    }
+
+    fn pause_reading(&mut self, peer: PeerId) {
+        self.handle
+            .runtime
+            .reactor
+            .update(&self.handle.slot, |server| server.set_reading(peer, Reading::Paused));
+    }
+
+    fn resume_reading(&mut self, peer: PeerId) {
+        self.handle
+            .runtime
+            .reactor
+            .update(&self.handle.slot, |server| server.set_reading(peer, Reading::Allowed));
     }
 
     fn next_event(&mut self) -> Option<Event> {

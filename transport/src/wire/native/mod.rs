@@ -15,7 +15,7 @@ pub const MAGIC: [u8; 7] = *b"\x89MBURST";
 /// The version that this release speaks.
 pub const VERSION: u8 = 1;
 
-pub(super) const HEADER_LEN: usize = 8;
+pub(crate) const HEADER_LEN: usize = 8;
 const PREAMBLE_LEN: usize = MAGIC.len() + 1;
 /// Set in a header's length when its second word is a control frame's kind, and not a task.
 const CONTROL_BIT: u32 = 1 << 31;
@@ -33,8 +33,9 @@ pub(super) enum Stage {
 }
 
 #[inline]
-pub(super) fn frame_len(body_len: usize) -> usize {
-    (HEADER_LEN + body_len).next_multiple_of(PAYLOAD_ALIGN)
+pub(crate) fn frame_len(body_len: usize) -> usize {
+    // `next_multiple_of` takes three times the instructions, twice for each message.
+    (HEADER_LEN + body_len + PAYLOAD_ALIGN - 1) & !(PAYLOAD_ALIGN - 1)
 }
 
 #[inline]
@@ -46,6 +47,15 @@ pub(super) fn header(len: u32, task_or_kind: u32) -> [u8; HEADER_LEN] {
 pub(super) fn read_header(bytes: &[u8]) -> Option<(u32, u32)> {
     let words = u64::from_le_bytes(*bytes.first_chunk()?);
     Some((words as u32, (words >> 32) as u32))
+}
+
+/// The task and payload length of the frame at the front, if it is a whole message within `limit`.
+#[inline(always)]
+pub(crate) fn whole_message(bytes: &[u8], limit: usize) -> Option<(u32, usize)> {
+    let (len, task) = read_header(bytes)?;
+    // A limit is below 2 GiB, so this excludes control frames too.
+    let len = len as usize;
+    (len <= limit && frame_len(len) <= bytes.len()).then_some((task, len))
 }
 
 #[inline(always)]

@@ -58,7 +58,7 @@ pub use engine::component::{
     BasicBolt, Bolt, Component, DetachedReceipt, Drain, EmitError, Emitter, FailReason, FnBolt,
     IntoComponent, Next, Receipt, Root, Source, Spout, SpoutEmitter, TaskContext,
 };
-pub use engine::host::{Feed, FeedError, Output, OutputError, testkit};
+pub use engine::host::{Feed, FeedError, FlushError, Output, OutputError, testkit};
 pub use engine::metrics::{Counts, Metrics, TaskMetrics};
 pub use engine::plan::{
     Cluster, Config, DEFAULT_STREAM, Idle, Problem, Report, RunError, StartError, Stream, StreamId,

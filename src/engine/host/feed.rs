@@ -1,48 +1,44 @@
-//! A spout that the host program pushes tuples into.
+//! The handle by which a host program pushes tuples into a topology.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex};
-use std::task::Poll;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::queue::{End, Queue, block_on};
-use crate::engine::base::{Failure, lock};
-use crate::engine::component::{
-    Component, Drain, FailReason, Next, Spout, SpoutEmitter, TaskContext,
-};
+use concurrent_queue::PushError;
+
+use super::feed_spout::{FeedSpout, Outcomes, SpoutEnd};
+use super::flush::FlushError;
+use super::queue::{End, Queue};
+use super::wait::{DEFAULT_IDLE, Waiter};
+use crate::engine::base::lock;
+use crate::engine::component::Spout;
+use crate::engine::plan::Idle;
 use crate::engine::topology::{Declarer, TopologyBuilder};
 use crate::engine::tuple::Tuple;
-
-/// A tuple that has failed this often ends the run, rather than circle for good.
-const MAX_ATTEMPTS: u32 = 16;
 
 impl TopologyBuilder {
     /// Adds a spout of one task that emits what the host sends to the returned handle. Up to `capacity`
     /// tuples wait in between.
     ///
-    /// It tracks each tuple and replays it when it fails; the sixteenth failure ends the run. It is done
+    /// It tracks each tuple and replays it when it fails; the sixteenth failure ends the run, and so does
+    /// the first that [must recur](Spout::fail_permanently). The error names the last cause. The spout is done
     /// once every clone of the handle is dropped or one is closed, and all that was sent is acked.
     pub fn feed<T: Tuple + Send>(
         &mut self,
         id: &str,
         capacity: usize,
     ) -> (Feed<T>, Declarer<'_, impl Spout<Output = T> + use<T>>) {
-        let (queue, unprocessed) = (Queue::new(capacity), Arc::default());
-        let feed =
-            Feed { end: Arc::new(End(Arc::clone(&queue))), unprocessed: Arc::clone(&unprocessed) };
-        let end = Arc::new(End(queue));
-        let spout = self.spout(id, 1, move |_| FeedSpout {
-            end: Arc::clone(&end),
-            retries: VecDeque::new(),
-            unprocessed: Arc::clone(&unprocessed),
-        });
+        let (queue, outcomes) = (Queue::new(capacity), Arc::<Outcomes<T>>::default());
+        let end = Arc::new(End(Arc::clone(&queue)));
+        let feed = Feed { end, outcomes: Arc::clone(&outcomes), idle: DEFAULT_IDLE };
+        let shared = Arc::new(SpoutEnd { end: End(queue), outcomes });
+        let spout = self.spout(id, 1, move |_| FeedSpout::new(Arc::clone(&shared)));
         (feed, spout.serves_host())
     }
 }
 
-/// Sends tuples into a topology, from any thread or async task.
+/// Sends tuples into a topology, from any number of threads or async tasks. A send takes no lock.
 ///
 /// ```
 /// use microburst::prelude::*;
@@ -57,7 +53,8 @@ impl TopologyBuilder {
 /// ```
 pub struct Feed<T> {
     end: Arc<End<T>>,
-    unprocessed: Arc<Mutex<Vec<T>>>,
+    outcomes: Arc<Outcomes<T>>,
+    idle: Idle,
 }
 
 /// A tuple was not taken, and comes back.
@@ -72,30 +69,85 @@ pub enum FeedError<T> {
     Closed(T),
 }
 
+impl<T> FeedError<T> {
+    fn new(error: PushError<T>) -> Self {
+        match error {
+            PushError::Full(tuple) => Self::Full(tuple),
+            PushError::Closed(tuple) => Self::Closed(tuple),
+        }
+    }
+}
+
 impl<T> Feed<T> {
+    /// How this handle, and the clones made from it, wait for room. Default: spin for 20 µs, then sleep.
+    #[must_use]
+    pub fn idle(self, idle: Idle) -> Self {
+        Self { idle, ..self }
+    }
+
     /// Waits for room.
+    #[inline]
     pub fn send(&self, tuple: T) -> Result<(), FeedError<T>> {
         self.send_timeout(tuple, Duration::MAX)
     }
 
+    /// Sends each tuple as `tuples` yields it, waiting for room. Other senders' tuples may come in between.
+    ///
+    /// An error holds the first tuple that was not taken. Pass `&mut iterator` to keep the rest.
+    pub fn send_all(&self, tuples: impl IntoIterator<Item = T>) -> Result<(), FeedError<T>> {
+        tuples.into_iter().try_for_each(|tuple| self.send(tuple))
+    }
+
     /// Does not wait.
+    #[inline]
     pub fn try_send(&self, tuple: T) -> Result<(), FeedError<T>> {
-        self.send_timeout(tuple, Duration::ZERO)
+        self.end.0.try_push(tuple).map_err(FeedError::new)
     }
 
     /// Waits for room up to `timeout`.
+    #[inline]
     pub fn send_timeout(&self, tuple: T, timeout: Duration) -> Result<(), FeedError<T>> {
-        let mut tuple = Some(tuple);
-        let pushed = block_on(timeout, |waker| self.end.0.poll_push(&mut tuple, waker));
-        let refusal = if pushed.is_pending() { FeedError::Full } else { FeedError::Closed };
-        tuple.map(refusal).map_or(Ok(()), Err)
+        match self.try_send(tuple) {
+            Err(FeedError::Full(tuple)) => {
+                self.end.0.wait_to_push(tuple, self.idle, timeout).map_err(FeedError::new)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Waits for room without blocking the thread. It needs no particular runtime.
     pub async fn send_async(&self, tuple: T) -> Result<(), FeedError<T>> {
-        let mut tuple = Some(tuple);
-        poll_fn(|context| self.end.0.poll_push(&mut tuple, Some(context.waker()))).await;
+        let mut tuple = match self.try_send(tuple) {
+            Err(FeedError::Full(tuple)) => Some(tuple),
+            outcome => return outcome,
+        };
+        poll_fn(|context| self.end.0.poll_push(&mut tuple, Waiter::Host(context.waker()))).await;
         tuple.map(FeedError::Closed).map_or(Ok(()), Err)
+    }
+
+    /// Waits up to `timeout` until every tuple sent so far, through any clone, is acked. Sending may go on
+    /// meanwhile, and whenever the feed runs dry, the bolts are asked to [`flush`](crate::Component::flush).
+    ///
+    /// Tuples move without it: call it to know that they have been processed. A full [`Output`](crate::Output)
+    /// holds back acks, and with [acks](crate::Config::acks) off it waits only until they are emitted.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use microburst::prelude::*;
+    ///
+    /// let mut topology = TopologyBuilder::new("flushed");
+    /// let (feed, numbers) = topology.feed::<u64>("numbers", 16);
+    /// let numbers = numbers.output();
+    /// let output = topology.output("echoes", &numbers, 16);
+    /// let _running = topology.build()?.start(Config::default())?;
+    ///
+    /// feed.send_all(1..=3)?;
+    /// feed.flush(Duration::MAX)?;
+    /// assert_eq!(output.try_iter().collect::<Vec<_>>(), [1, 2, 3]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn flush(&self, timeout: Duration) -> Result<(), FlushError> {
+        self.outcomes.flushes.request(timeout)
     }
 
     /// Ends the input, for every clone.
@@ -110,7 +162,7 @@ impl<T> Feed<T> {
 
     /// After a run that was cut short, takes back every tuple that was sent and not acked.
     pub fn take_unprocessed(&self) -> Vec<T> {
-        let mut tuples = std::mem::take(&mut *lock(&self.unprocessed));
+        let mut tuples = std::mem::take(&mut *lock(&self.outcomes.unprocessed));
         tuples.extend(self.end.0.take_if_closed());
         tuples
     }
@@ -118,7 +170,7 @@ impl<T> Feed<T> {
 
 impl<T> Clone for Feed<T> {
     fn clone(&self) -> Self {
-        Self { end: Arc::clone(&self.end), unprocessed: Arc::clone(&self.unprocessed) }
+        Self { end: Arc::clone(&self.end), outcomes: Arc::clone(&self.outcomes), idle: self.idle }
     }
 }
 
@@ -131,56 +183,5 @@ impl<T> fmt::Debug for Feed<T> {
 impl<T> fmt::Debug for FeedError<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if matches!(self, Self::Full(_)) { "Full(..)" } else { "Closed(..)" })
-    }
-}
-
-struct FeedSpout<T> {
-    end: Arc<End<T>>,
-    /// Failed tuples and their attempts so far. They go first, so they stay within the pending limit.
-    retries: VecDeque<(T, u32)>,
-    unprocessed: Arc<Mutex<Vec<T>>>,
-}
-
-impl<T: Tuple> Component for FeedSpout<T> {
-    type Output = T;
-
-    fn close(&mut self, _: &TaskContext) -> Result<(), Failure> {
-        self.end.0.close();
-        lock(&self.unprocessed).extend(self.retries.drain(..).map(|(tuple, _)| tuple));
-        Ok(())
-    }
-}
-
-impl<T: Tuple> Spout for FeedSpout<T> {
-    type Id = (T, u32);
-
-    fn next(&mut self, out: &mut SpoutEmitter<T, Self::Id>) -> Result<Next, Failure> {
-        let (tuple, attempts) = match self.retries.pop_front() {
-            Some(retry) => retry,
-            None => match self.end.0.poll_pop(Some(out.context().waker())) {
-                Poll::Ready(Some(tuple)) => (tuple, 0),
-                Poll::Ready(None) => return Ok(Next::Done),
-                Poll::Pending => return Ok(Next::Idle),
-            },
-        };
-        let mut root = out.root();
-        let emitted = match attempts {
-            MAX_ATTEMPTS => Err(Failure::new(format!("a tuple has failed {MAX_ATTEMPTS} times"))),
-            _ => root.emit(&tuple).map_err(Failure::from),
-        };
-        match emitted {
-            Ok(()) => root.commit((tuple, attempts + 1)),
-            Err(_) => self.retries.push_front((tuple, attempts)),
-        }
-        emitted.map(|()| Next::Emitted)
-    }
-
-    fn fail(&mut self, (tuple, attempts): Self::Id, reason: FailReason) {
-        self.retries.push_back((tuple, attempts - u32::from(reason == FailReason::Disconnected)));
-    }
-
-    fn drain(&mut self) -> Drain {
-        self.end.0.close();
-        Drain::UntilDone
     }
 }

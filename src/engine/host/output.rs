@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::queue::{End, Queue, block_on};
+use super::queue::{End, Queue};
+use super::wait::{DEFAULT_IDLE, Waiter};
 use crate::engine::base::Failure;
 use crate::engine::component::{Bolt, Component, DetachedReceipt, Emitter, Receipt};
-use crate::engine::plan::Stream;
+use crate::engine::plan::{Idle, Stream};
 use crate::engine::topology::TopologyBuilder;
 use crate::engine::tuple::{Input, Tuple};
 
@@ -33,7 +34,7 @@ impl TopologyBuilder {
             receipt: None,
         });
         bolt.serves_host().global_grouping(stream);
-        Output { end: End(queue) }
+        Output { end: End(queue), idle: DEFAULT_IDLE }
     }
 }
 
@@ -56,6 +57,7 @@ impl TopologyBuilder {
 /// ```
 pub struct Output<T> {
     end: End<T>,
+    idle: Idle,
 }
 
 /// No tuple was there to take.
@@ -72,19 +74,45 @@ pub enum OutputError {
 }
 
 impl<T> Output<T> {
+    /// How this handle waits for a tuple. Default: spin for 20 µs, then sleep.
+    #[must_use]
+    pub fn idle(self, idle: Idle) -> Self {
+        Self { idle, ..self }
+    }
+
     /// Waits for the next tuple. `None` means that the output has [ended](OutputError::Ended).
+    #[inline]
     pub fn recv(&self) -> Option<T> {
         self.recv_timeout(Duration::MAX).ok()
     }
 
+    /// Waits for the next tuple, and appends it and those that are there with it to `tuples`, up to `limit`
+    /// in all. It returns their number: 0 if the output has [ended](OutputError::Ended), or `limit` is 0.
+    pub fn recv_many(&self, tuples: &mut Vec<T>, limit: usize) -> usize {
+        let before = tuples.len();
+        if limit > 0
+            && let Some(first) = self.recv()
+        {
+            tuples.push(first);
+            tuples.extend(self.try_iter().take(limit - 1));
+        }
+        tuples.len() - before
+    }
+
     /// Does not wait.
+    #[inline]
     pub fn try_recv(&self) -> Result<T, OutputError> {
         self.recv_timeout(Duration::ZERO)
     }
 
     /// Waits up to `timeout`.
+    #[inline]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<T, OutputError> {
-        match block_on(timeout, |waker| self.end.0.poll_pop(waker)) {
+        let popped = match self.end.0.try_pop() {
+            Poll::Pending if !timeout.is_zero() => self.end.0.wait_to_pop(self.idle, timeout),
+            popped => popped,
+        };
+        match popped {
             Poll::Ready(tuple) => tuple.ok_or(OutputError::Ended),
             Poll::Pending => Err(OutputError::Empty),
         }
@@ -93,7 +121,7 @@ impl<T> Output<T> {
     /// Like [`recv`](Self::recv), without blocking the thread. It needs no particular runtime, and loses
     /// nothing if it is cancelled.
     pub async fn recv_async(&self) -> Option<T> {
-        poll_fn(|context| self.end.0.poll_pop(Some(context.waker()))).await
+        poll_fn(|context| self.end.0.poll_pop(Waiter::Host(context.waker()))).await
     }
 
     /// The tuples that are there now.
@@ -110,6 +138,7 @@ impl<T> Output<T> {
 impl<T> Iterator for Output<T> {
     type Item = T;
 
+    #[inline]
     fn next(&mut self) -> Option<T> {
         self.recv()
     }
@@ -129,11 +158,14 @@ struct OutputBolt<T> {
 }
 
 impl<T> OutputBolt<T> {
-    /// Says whether the held tuple went in.
-    fn offer(&mut self, out: &Emitter<()>) -> Result<bool, Failure> {
-        match self.end.0.poll_push(&mut self.tuple, Some(out.context().waker())) {
-            Poll::Ready(false) => Err(Failure::fatal("the host dropped its output handle")),
-            pushed => Ok(pushed.is_ready()),
+    /// It is ready once the held tuple has gone in.
+    #[cold]
+    fn offer(&mut self, out: &Emitter<()>) -> Result<Poll<()>, Failure> {
+        match self.end.0.poll_push(&mut self.tuple, Waiter::Task(out.context().waker())) {
+            Poll::Ready(()) if self.tuple.is_some() => {
+                Err(Failure::fatal("the host dropped its output handle"))
+            }
+            outcome => Ok(outcome),
         }
     }
 }
@@ -142,7 +174,7 @@ impl<T: Tuple> Component for OutputBolt<T> {
     type Output = ();
 
     fn wake(&mut self, out: &mut Emitter<()>) -> Result<(), Failure> {
-        if self.tuple.is_some() && self.offer(out)? {
+        if self.tuple.is_some() && self.offer(out)?.is_ready() {
             self.receipt.take().into_iter().for_each(DetachedReceipt::ack);
             out.resume();
         }
@@ -151,19 +183,22 @@ impl<T: Tuple> Component for OutputBolt<T> {
 }
 
 impl<T: Tuple> Bolt<T> for OutputBolt<T> {
+    #[inline(always)]
     fn execute(
         &mut self,
         input: Input<T>,
         receipt: Receipt,
         out: &mut Emitter<()>,
     ) -> Result<(), Failure> {
-        self.tuple = Some(input.deserialize()?);
-        if self.offer(out)? {
-            receipt.ack();
-        } else {
-            self.receipt = Some(receipt.detach());
-            out.pause();
+        if let Err(refused) = self.end.0.try_push(input.deserialize()?) {
+            self.tuple = Some(refused.into_inner());
+            if self.offer(out)?.is_pending() {
+                self.receipt = Some(receipt.detach());
+                out.pause();
+                return Ok(());
+            }
         }
+        receipt.ack();
         Ok(())
     }
 }

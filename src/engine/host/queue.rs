@@ -1,94 +1,145 @@
-//! The bounded queue behind a handle. Both ends wait by `Waker`, so one queue serves a task, a blocked
-//! thread and a future.
+//! The bounded, lock-free queue behind a handle.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
-use std::task::{Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::task::Poll;
+use std::time::Duration;
 
-use crate::engine::base::lock;
+use concurrent_queue::{ConcurrentQueue, PopError, PushError};
+use crossbeam_utils::CachePadded;
 
+use super::wait::{Waiter, Waiters};
+use crate::engine::plan::Idle;
+
+/// A queue up to this size is a ring, allocated at once. A larger one takes memory as it fills.
+const MAX_RING_BYTES: usize = 4 << 20;
+
+/// Holds exactly its capacity. A push and a close cannot cross: an item is either refused, or seen by
+/// whoever pops after the close.
 pub(super) struct Queue<T> {
-    state: Mutex<State<T>>,
-}
-
-struct State<T> {
-    items: VecDeque<T>,
-    capacity: usize,
-    closed: bool,
+    items: ConcurrentQueue<T>,
+    /// The free places, if `items` is no ring and so does not count them.
+    room: Option<AtomicUsize>,
     /// How often a push found it full.
-    refusals: u64,
-    pushers: Vec<Waker>,
-    poppers: Vec<Waker>,
+    refusals: CachePadded<AtomicU64>,
+    pushers: Waiters,
+    poppers: Waiters,
 }
 
 impl<T> Queue<T> {
     pub(super) fn new(capacity: usize) -> Arc<Self> {
-        let (items, pushers, poppers) = Default::default();
-        let state = State {
-            items,
-            capacity: capacity.max(1),
-            closed: false,
-            refusals: 0,
-            pushers,
-            poppers,
+        let (items, room) = if capacity <= MAX_RING_BYTES / size_of::<(usize, T)>() {
+            (ConcurrentQueue::bounded(capacity.max(1)), None)
+        } else {
+            (ConcurrentQueue::unbounded(), Some(AtomicUsize::new(capacity)))
         };
-        Arc::new(Self { state: Mutex::new(state) })
+        let (refusals, pushers, poppers) = Default::default();
+        Arc::new(Self { items, room, refusals, pushers, poppers })
     }
 
-    /// Takes `item` if there is room. `Ready(false)` means that the queue is closed.
-    pub(super) fn poll_push(&self, item: &mut Option<T>, waker: Option<&Waker>) -> Poll<bool> {
-        let mut state = lock(&self.state);
-        if state.closed {
-            return Poll::Ready(false);
+    #[inline]
+    pub(super) fn try_push(&self, item: T) -> Result<(), PushError<T>> {
+        self.push(item).inspect_err(|error| {
+            self.refusals.fetch_add(error.is_full().into(), Ordering::Relaxed);
+        })
+    }
+
+    #[inline]
+    fn push(&self, item: T) -> Result<(), PushError<T>> {
+        if let Some(room) = &self.room
+            && room.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |n| n.checked_sub(1)).is_err()
+            && !self.items.is_closed()
+        {
+            return Err(PushError::Full(item));
         }
-        if state.items.len() >= state.capacity {
-            state.refusals += 1;
-            enlist(&mut state.pushers, waker);
-            return Poll::Pending;
+        self.items.push(item).map(|()| self.poppers.wake())
+    }
+
+    /// It is ready once it has taken `item`, or is closed and has left it.
+    fn offer(&self, item: &mut Option<T>) -> Poll<()> {
+        let Some(Err(error)) = item.take().map(|item| self.push(item)) else {
+            return Poll::Ready(());
+        };
+        let outcome = if error.is_full() { Poll::Pending } else { Poll::Ready(()) };
+        *item = Some(error.into_inner());
+        outcome
+    }
+
+    /// For an item that found the queue full. It is ready once it has taken `item`, or is closed and has
+    /// left it.
+    pub(super) fn poll_push(&self, item: &mut Option<T>, waiter: Waiter) -> Poll<()> {
+        match self.offer(item) {
+            Poll::Pending => self.pushers.retry(waiter, || self.offer(item)),
+            ready => ready,
         }
-        state.items.extend(item.take());
-        state.poppers.drain(..).for_each(Waker::wake);
-        Poll::Ready(true)
+    }
+
+    /// For an item that found the queue full.
+    #[cold]
+    pub(super) fn wait_to_push(
+        &self,
+        item: T,
+        idle: Idle,
+        timeout: Duration,
+    ) -> Result<(), PushError<T>> {
+        let mut item = Some(item);
+        let outcome = self.pushers.block(idle, timeout, || self.offer(&mut item));
+        let refusal = if outcome.is_pending() { PushError::Full } else { PushError::Closed };
+        item.map(refusal).map_or(Ok(()), Err)
     }
 
     /// `Ready(None)` means that the queue is closed and empty.
-    pub(super) fn poll_pop(&self, waker: Option<&Waker>) -> Poll<Option<T>> {
-        let mut state = lock(&self.state);
-        let item = state.items.pop_front();
-        if item.is_none() && !state.closed {
-            enlist(&mut state.poppers, waker);
-            return Poll::Pending;
+    #[inline]
+    pub(super) fn try_pop(&self) -> Poll<Option<T>> {
+        match self.items.pop() {
+            Ok(item) => {
+                if let Some(room) = &self.room {
+                    room.fetch_add(1, Ordering::SeqCst);
+                }
+                self.pushers.wake();
+                Poll::Ready(Some(item))
+            }
+            Err(PopError::Empty) => Poll::Pending,
+            Err(PopError::Closed) => Poll::Ready(None),
         }
-        state.pushers.drain(..).for_each(Waker::wake);
-        Poll::Ready(item)
+    }
+
+    #[inline]
+    pub(super) fn poll_pop(&self, waiter: Waiter) -> Poll<Option<T>> {
+        match self.try_pop() {
+            Poll::Pending => self.poll_pop_again(waiter),
+            ready => ready,
+        }
+    }
+
+    #[cold]
+    fn poll_pop_again(&self, waiter: Waiter) -> Poll<Option<T>> {
+        self.poppers.retry(waiter, || self.try_pop())
+    }
+
+    /// After finding the queue empty.
+    #[cold]
+    pub(super) fn wait_to_pop(&self, idle: Idle, timeout: Duration) -> Poll<Option<T>> {
+        self.poppers.block(idle, timeout, || self.try_pop())
     }
 
     /// Refuses further pushes. What it holds can still be popped.
     pub(super) fn close(&self) {
-        let State { closed, pushers, poppers, .. } = &mut *lock(&self.state);
-        *closed = true;
-        pushers.drain(..).chain(poppers.drain(..)).for_each(Waker::wake);
+        self.items.close();
+        self.pushers.wake();
+        self.poppers.wake();
     }
 
-    pub(super) fn take_if_closed(&self) -> VecDeque<T> {
-        let mut state = lock(&self.state);
-        if state.closed { std::mem::take(&mut state.items) } else { VecDeque::new() }
+    pub(super) fn take_if_closed(&self) -> impl Iterator<Item = T> {
+        self.items.is_closed().then(|| self.items.try_iter()).into_iter().flatten()
     }
 
     pub(super) fn len(&self) -> usize {
-        lock(&self.state).items.len()
+        self.items.len()
     }
 
     pub(super) fn refusals(&self) -> u64 {
-        lock(&self.state).refusals
-    }
-}
-
-fn enlist(waiting: &mut Vec<Waker>, waker: Option<&Waker>) {
-    if let Some(waker) = waker.filter(|new| !waiting.iter().any(|old| old.will_wake(new))) {
-        waiting.push(waker.clone());
+        self.refusals.load(Ordering::Relaxed)
     }
 }
 
@@ -98,38 +149,5 @@ pub(super) struct End<T>(pub(super) Arc<Queue<T>>);
 impl<T> Drop for End<T> {
     fn drop(&mut self) {
         self.0.close();
-    }
-}
-
-/// Polls on this thread until ready or for `timeout`. With a zero timeout, `poll` gets no waker.
-pub(super) fn block_on<R>(
-    timeout: Duration,
-    mut poll: impl FnMut(Option<&Waker>) -> Poll<R>,
-) -> Poll<R> {
-    struct Unpark(Thread);
-
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
-    thread_local! {
-        static WAKER: Waker = Arc::new(Unpark(thread::current())).into();
-    }
-
-    if timeout.is_zero() {
-        return poll(None);
-    }
-    let mut began = None;
-    loop {
-        let outcome = WAKER.with(|waker| poll(Some(waker)));
-        if outcome.is_ready() {
-            return outcome;
-        }
-        match timeout.checked_sub(began.get_or_insert_with(Instant::now).elapsed()) {
-            Some(left) => thread::park_timeout(left),
-            None => return Poll::Pending,
-        }
     }
 }

@@ -64,7 +64,7 @@ pub use engine::plan::{
     Cluster, Config, DEFAULT_STREAM, Idle, Problem, Report, RunError, StartError, Stream, StreamId,
 };
 pub use engine::runtime::{Accepts, Control, Running, Stepper};
-pub use engine::topology::{BuildError, Declarer, Topology, TopologyBuilder};
+pub use engine::topology::{BuildError, Declarer, Fused, Steps, Topology, TopologyBuilder};
 pub use engine::tuple::{AsTuple, Fields, Input, Retained, Tuple, Value, Values, WholeTuple};
 pub use engine::{Anchors, metrics, traffic, tuple};
 pub use io::files::{ArchivedLine, FileError, FileSpout, Line, LineId, LineRef};

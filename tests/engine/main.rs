@@ -6,6 +6,7 @@ mod back_pressure;
 mod building;
 mod executors;
 mod files;
+mod fusion;
 mod groupings;
 mod handles;
 mod life_cycle;

@@ -4,6 +4,7 @@ mod builder;
 mod declarer;
 mod draw;
 mod error;
+mod fusion;
 mod resolve;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub use builder::TopologyBuilder;
 pub use declarer::Declarer;
 pub use error::BuildError;
+pub use fusion::{Fused, Steps};
 
 use microburst_transport::Handshake;
 

@@ -4,6 +4,7 @@ mod access_log;
 mod acking;
 mod back_pressure;
 mod building;
+mod drawing;
 mod executors;
 mod files;
 mod fusion;

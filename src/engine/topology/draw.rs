@@ -3,7 +3,15 @@
 use crate::engine::plan::{DEFAULT_STREAM, Graph};
 
 pub(super) fn graphviz(graph: &Graph) -> String {
-    let quote = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    let quote = |text: &str| {
+        let escape = |c| match c {
+            '\\' | '"' => format!("\\{c}"),
+            '\n' => "\\n".into(),
+            '&' => "&amp;".into(),
+            _ => c.into(),
+        };
+        printable(text).map(escape).collect::<String>()
+    };
     let nodes = nodes(graph).map(|(node, label, is_spout)| {
         let shape = if is_spout { "ellipse" } else { "box" };
         format!("    c{node} [label=\"{}\", shape={shape}];\n", quote(&label))
@@ -17,10 +25,12 @@ pub(super) fn graphviz(graph: &Graph) -> String {
 pub(super) fn mermaid(graph: &Graph) -> String {
     let quote = |text: &str| -> String {
         let escape = |c: char| match c {
-            '"' | '#' | '<' | '>' | '&' | '`' | '\n' => format!("#{};", u32::from(c)),
+            '"' | '#' | '<' | '>' | '&' | '`' | '%' | '$' | '\\' | '\n' => {
+                format!("#{};", u32::from(c))
+            }
             _ => c.into(),
         };
-        text.chars().map(escape).collect()
+        printable(text).map(escape).collect()
     };
     let nodes = nodes(graph).map(|(node, label, is_spout)| {
         let (open, close) = if is_spout { ("([", "])") } else { ("[", "]") };
@@ -29,6 +39,15 @@ pub(super) fn mermaid(graph: &Graph) -> String {
     let edges = edges(graph)
         .map(|(from, to, label)| format!("    c{from} -->|\"{}\"| c{to}\n", quote(&label)));
     format!("flowchart LR\n{}", nodes.chain(edges).collect::<String>())
+}
+
+/// `text` with each control character spelled out as in Rust, but for line feeds, which a label can show.
+fn printable(text: &str) -> impl Iterator<Item = char> {
+    let spell = |c: char| match c.is_control() && c != '\n' {
+        true => c.escape_debug().collect(),
+        false => vec![c],
+    };
+    text.chars().flat_map(spell)
 }
 
 fn nodes(graph: &Graph) -> impl Iterator<Item = (usize, String, bool)> {

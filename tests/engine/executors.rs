@@ -170,3 +170,73 @@ fn an_idle_executor_sleeps_until_it_is_needed() {
         running.stop(PATIENCE).unwrap();
     }
 }
+
+/// Adds a bolt that logs its component, its task's index and its executor, and passes its input on.
+fn locate<'a>(
+    topology: &'a mut TopologyBuilder,
+    id: &str,
+    tasks: usize,
+    seen: &Log<(String, usize, String)>,
+) -> microburst::Declarer<'a, impl BasicBolt<u64, Output = u64> + use<>> {
+    let log = seen.clone();
+    topology.bolt_fn(id, tasks, move |n: Input<u64>, out: &mut Emitter<u64>| {
+        let (task, thread) = (out.context(), thread::current());
+        let executor = thread.name().unwrap().trim_start_matches("microburst-");
+        log.push((task.component_id().into(), task.task_index(), executor.into()));
+        Ok(out.emit(n)?)
+    })
+}
+
+/// The executor of each task that logged, by component and task.
+fn executors_of(seen: &Log<(String, usize, String)>) -> String {
+    let mut seen = seen.sorted();
+    seen.dedup();
+    seen.into_iter().map(|(_, _, executor)| executor).collect()
+}
+
+#[test]
+fn a_chain_crosses_between_executors_as_seldom_as_their_loads_allow() {
+    for (tasks, executors, expected) in
+        [(1, 2, "0001111"), (1, 3, "0111222"), (2, 4, "01010123232323")]
+    {
+        let ((mut topology, mut stream, _), seen) =
+            (scripted([0, 1], tasks, Style::Once), Log::default());
+        for step in 0..7 {
+            let bolt = locate(&mut topology, &format!("step {step}"), tasks, &seen);
+            stream = bolt.identity_grouping(&stream).output();
+        }
+        topology.build().unwrap().run(Config::default().executors(executors)).unwrap();
+        assert_eq!(executors_of(&seen), expected);
+    }
+}
+
+#[test]
+fn handles_take_no_executor_from_the_bolts() {
+    let (mut topology, seen) = (TopologyBuilder::new("test"), Log::default());
+    let (feed, spout) = topology.feed::<u64>("feed", 1);
+    let fed = spout.output();
+    let passed = locate(&mut topology, "bolt", 3, &seen).all_grouping(&fed).output();
+    let _output = topology.output("output", &passed, 3);
+    feed.send(0).unwrap();
+    feed.close();
+    topology.build().unwrap().run(Config::default().executors(3)).unwrap();
+    assert_eq!(executors_of(&seen), "012");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_named_core_outside_the_starting_threads_mask_is_tried() {
+    let cores = allowed_cores();
+    let (first, last) = (cores[0], cores[cores.len() - 1]);
+    let restricted = thread::spawn(move || {
+        assert!(core_affinity::set_for_current(core_affinity::CoreId { id: first }));
+        (observe(Config::default().cores([last]), 1, |_| allowed_cores()), allowed_cores())
+    });
+    assert_eq!(restricted.join().unwrap(), (vec![vec![last]], vec![first]));
+
+    for absent in [1023, usize::MAX] {
+        let refusal = numbers(1).0.build().unwrap().start(Config::default().cores([absent]));
+        let expected = format!("core {absent} is not among the allowed cores {cores:?}");
+        assert_eq!(refusal.unwrap_err().to_string(), expected);
+    }
+}

@@ -10,7 +10,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
     let name = &item.ident;
     let (parameters, arguments, bounds) = model.generics.split_for_impl();
     let fixed_size = model.variants.iter().flat_map(|each| &each.fields).map(is_fixed_size);
-    let shape = shape(model);
+    let (shape, field_check) = (shape(model), check_archived_fields(model));
     let is_open = item.attrs.iter().any(|attribute| attribute.path().is_ident("non_exhaustive"));
     let openness = is_open.then(|| quote!(attr(non_exhaustive),));
     let alignment_check = model.generics.params.is_empty().then(|| {
@@ -40,18 +40,43 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
 
         #alignment_check
 
-        // Sound because rkyv derived the archive, and each field is a tuple or is declared opaque.
+        // Sound because rkyv derived the archive, and each field is declared opaque, or is a tuple and
+        // has that tuple's archived type.
         #[automatically_derived]
         unsafe impl #parameters ::microburst::Tuple for #name #arguments #bounds {
             const FIXED_SIZE: bool = true #(&& #fixed_size)*;
 
             fn shape(nesting: &mut ::microburst::tuple::Nesting) -> ::microburst::tuple::Shape {
+                #field_check
                 nesting.enter::<Self>(|nesting| #shape)
             }
 
             ::microburst::borrow_by_reference!();
         }
     }
+}
+
+/// A closure that is never called, and compiles only if each field of the archived type has the type that
+/// `FIXED_SIZE` and the schema assume. It holds however an attribute for rkyv was spelt.
+fn check_archived_fields(model: &Model) -> TokenStream {
+    let archived = model.archived_name();
+    let arms = model.variants.iter().map(|variant| {
+        let path = variant.name.as_ref().map(|name| quote!(::#name));
+        let fields =
+            variant.fields.iter().map(|Field { member, binding, .. }| quote!(#member: #binding));
+        let checks = variant.fields.iter().map(|Field { binding, ty, with, .. }| {
+            let declared = match with {
+                Some(wrapper) => {
+                    quote!(<#wrapper as ::microburst::rkyv::with::ArchiveWith<#ty>>::Archived)
+                }
+                None => quote!(::microburst::rkyv::Archived<#ty>),
+            };
+            // A reference would let an `ArchivedBox<T>` pass for a `T`, through `Deref`.
+            quote!(let _: *const #declared = &raw const *#binding;)
+        });
+        quote!(#archived #path { #(#fields),* } => { #(#checks)* })
+    });
+    quote!(let _ = |archived: &::microburst::rkyv::Archived<Self>| match archived { #(#arms)* };)
 }
 
 fn is_fixed_size(Field { ty, opaque, .. }: &Field) -> TokenStream {

@@ -4,24 +4,28 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::{Generics, Ident, Member};
 
-use crate::model::{Field, Model};
+use crate::model::{Field, Model, Variant};
 
 pub(crate) fn expand(model: &Model) -> TokenStream {
-    let owned = implement(model, &model.item.ident, &model.generics);
-    let archived = implement(model, &model.archived_name(), &model.generics);
+    let owned = implement(model, &model.item.ident, &model.generics, quote!());
+    let archived =
+        implement(model, &model.archived_name(), &model.generics, zero_sized_items(model));
     let selectors = model.struct_fields().map(|fields| selectors(model, fields));
     quote!(#owned #archived #selectors)
 }
 
-/// `Key` for the type `name`, which has the model's variants and members.
-pub(crate) fn implement(model: &Model, name: &Ident, generics: &Generics) -> TokenStream {
+/// `Key` for the type `name`, which has the model's variants and members, with any `further_methods`.
+pub(crate) fn implement(
+    model: &Model,
+    name: &Ident,
+    generics: &Generics,
+    further_methods: TokenStream,
+) -> TokenStream {
     let (parameters, arguments, bounds) = generics.split_for_impl();
     let arms = model.variants.iter().zip(0u64..).map(|(variant, position)| {
-        let (members, bindings): (Vec<_>, Vec<_>) =
-            hashed(&variant.fields).map(|(_, field)| (&field.member, &field.binding)).unzip();
-        let path = variant.name.as_ref().map(|name| quote!(::#name));
+        let (pattern, bindings) = destructure(variant);
         let tag = variant.name.as_ref().map(|_| quote!(hasher.write_u64(#position);));
-        quote!(Self #path { #(#members: #bindings,)* .. } => {
+        quote!(#pattern => {
             #tag
             #(::microburst::tuple::Key::hash_key(#bindings, hasher);)*
         })
@@ -45,8 +49,32 @@ pub(crate) fn implement(model: &Model, name: &Ident, generics: &Generics) -> Tok
                     _ => self.hash_key(hasher),
                 }
             }
+
+            #further_methods
         }
     }
+}
+
+/// Items of no size cost a sender no bytes, so validation counts them against a limit.
+fn zero_sized_items(model: &Model) -> TokenStream {
+    let arms = model.variants.iter().map(|variant| {
+        let (pattern, bindings) = destructure(variant);
+        quote!(#pattern => 0u64 #(.saturating_add(::microburst::tuple::Key::zero_sized_items(#bindings)))*,)
+    });
+    quote! {
+        #[inline]
+        fn zero_sized_items(&self) -> u64 {
+            match self { #(#arms)* }
+        }
+    }
+}
+
+/// A pattern for the variant, and the names to which it binds the fields that are not opaque.
+fn destructure(variant: &Variant) -> (TokenStream, Vec<&Ident>) {
+    let (members, bindings): (Vec<_>, Vec<_>) =
+        hashed(&variant.fields).map(|(_, field)| (&field.member, &field.binding)).unzip();
+    let path = variant.name.as_ref().map(|name| quote!(::#name));
+    (quote!(Self #path { #(#members: #bindings,)* .. }), bindings)
 }
 
 fn selectors(model: &Model, fields: &[Field]) -> TokenStream {

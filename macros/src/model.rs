@@ -136,14 +136,17 @@ fn parse_derives(arguments: TokenStream) -> Result<TokenStream> {
     Ok(derives)
 }
 
-/// They could change the archive behind the schema's back, and local tuples are read unchecked.
+/// They could change the archive behind the schema's back, and local tuples are read unchecked. The
+/// expansion also proves each field's archived type, but only this stops a wrapper that keeps the type and
+/// writes other bytes.
 fn refuse_rkyv_attributes(attributes: &[Attribute]) -> Result<()> {
     let message = "use `#[microburst::tuple(derive(...))]` on the type, \
                    or `#[tuple(opaque = \"name\", with = Wrapper)]` on a field";
     let is_rkyv = |attribute: &&Attribute| {
-        let is_hidden = attribute.path().is_ident("cfg_attr")
-            && mentions(attribute.meta.to_token_stream(), &|name| name == "rkyv");
-        attribute.path().is_ident("rkyv") || is_hidden
+        let is_named = |name| attribute.path().get_ident().is_some_and(|it| it.unraw() == name);
+        let is_hidden = is_named("cfg_attr")
+            && mentions(attribute.meta.to_token_stream(), &|name| name.unraw() == "rkyv");
+        is_named("rkyv") || is_hidden
     };
     match attributes.iter().find(is_rkyv) {
         Some(attribute) => Err(Error::new_spanned(attribute, message)),

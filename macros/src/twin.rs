@@ -18,7 +18,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
     let (parameters, arguments, bounds) = generics.split_for_impl();
     let (_, owned_arguments, _) = model.generics.split_for_impl();
     let declaration = declare(model, &twin, &generics, fields);
-    let key = key::implement(model, &twin, &generics);
+    let key = key::implement(model, &twin, &generics, quote!());
 
     let archived = model.archived_name();
     let members = fields.iter().map(|field| &field.member);

@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::error::Error;
-use std::io;
 use std::process::ExitCode;
 
 use microburst::multilang::Shell;
 use microburst::prelude::*;
 use microburst::{Values, values};
+use tracing::Level;
 
 /// Emits `sentence N` for its share of the numbers, each until it is acked.
 struct Sentences(VecDeque<i64>);
@@ -50,7 +50,9 @@ impl Component for Split {
 
 impl BasicBolt<Values> for Split {
     fn execute(&mut self, line: Input<Values>, out: &mut Emitter<Values>) -> Result<(), Failure> {
-        Ok(text(line)?.split_whitespace().try_for_each(|word| out.emit(values![word]))?)
+        let line = text(line)?;
+        tracing::debug!(line, "splitting");
+        Ok(line.split_whitespace().try_for_each(|word| out.emit(values![word]))?)
     }
 }
 
@@ -84,6 +86,14 @@ impl Bolt<Values> for Count {
 
 fn serve() -> Result<(), Box<dyn Error>> {
     let shell = Shell::connect()?;
+    let log = shell.log();
+    let level = match shell.setting("shell.debug").and_then(|it| it.as_bool()) {
+        Some(true) => Level::DEBUG,
+        _ => Level::INFO,
+    };
+    let subscriber = tracing_subscriber::fmt().with_max_level(level).without_time();
+    subscriber.with_writer(move || log.clone()).init();
+
     let count = shell.setting("sentences.count").and_then(|it| it.as_i64()).unwrap_or(100);
     match shell.component_id() {
         "sentences" => shell.run_spout(move |task| Sentences::new(count, task))?,
@@ -95,8 +105,6 @@ fn serve() -> Result<(), Box<dyn Error>> {
 }
 
 fn main() -> ExitCode {
-    // Storm copies standard error to its worker's log.
-    tracing_subscriber::fmt().with_writer(io::stderr).without_time().init();
     serve().map_or_else(
         |error| {
             eprintln!("storm_shell: {error}");

@@ -300,3 +300,28 @@ fn damaged_input_never_panics_the_shell() {
     }
     assert!((100..900).contains(&completed), "{completed}");
 }
+
+#[test]
+fn the_log_goes_by_the_protocol_line_by_line_and_counts_what_it_drops() {
+    let (sender, logs) = mpsc::channel();
+    let mut storm = Storm::launch(&handshake(), move |shell| {
+        sender.send(shell.log()).unwrap();
+        shell.run_bolt(|_| Obedient::default())
+    });
+    let mut log = logs.recv().unwrap();
+    let line = |text: &str| json!({ "command": "log", "msg": text });
+
+    log.write_all(b"first\r\nend\nnot \xff text\nhalf").unwrap();
+    assert_eq!(exchange(&mut storm, []), ["first", "end", "not \u{fffd} text"].map(line));
+    log.write_all(b" a line\n").unwrap();
+    assert_eq!(exchange(&mut storm, []), [line("half a line")]);
+
+    log.write_all(&vec![b'\n'; (4 << 20) + 1]).unwrap();
+    let notice = "4194305 bytes of this log were dropped, as they came too fast";
+    assert_eq!(exchange(&mut storm, []), [line(notice)]);
+
+    log.write_all(b"unfinished").unwrap();
+    let (outcome, last) = storm.close();
+    assert!(outcome.is_ok());
+    assert_eq!(last, [line("unfinished")]);
+}

@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::io::Write;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use microburst::multilang::ShellError;
@@ -139,4 +140,17 @@ fn an_error_is_told_while_storm_still_listens() {
         error.starts_with("expected a command for a spout: unknown variant `dance`"),
         "{error}"
     );
+}
+
+#[test]
+fn a_spouts_log_comes_before_the_sync_at_which_storm_stops_reading() {
+    let (sender, logs) = mpsc::channel();
+    let (calls, _heard) = mpsc::channel();
+    let mut storm = Storm::launch(&handshake(), move |shell| {
+        sender.send(shell.log()).unwrap();
+        shell.run_spout(move |_| Numbers { unsent: [1].into(), calls: calls.clone() })
+    });
+    writeln!(logs.recv().unwrap(), "said between commands").unwrap();
+    let replies = command(&mut storm, "activate", &"".into());
+    assert_eq!(replies, [json!({ "command": "log", "msg": "said between commands" })]);
 }

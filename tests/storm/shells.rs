@@ -43,6 +43,10 @@ fn a_spout_and_two_bolts_run_acked_in_a_storm_topology() {
         .extend(["failed line 42", "failed line poison", "failed sentences 1"].map(String::from));
     let results: Vec<_> = log.lines().filter_map(|line| line.strip_prefix("= ")).collect();
     assert_eq!(results, expected);
+    // That is several times what the pipe of standard error holds.
+    let is_logged =
+        |line: &&str| line.contains("ShellLog") && line.contains("splitting line=\"caf");
+    assert_eq!(log.lines().filter(is_logged).count(), LINES as usize);
     assert!(
         log.contains("Shell Process Exception: the tuple's first value is not a string"),
         "{log}"

@@ -6,12 +6,12 @@ use std::task::Waker;
 use std::thread;
 use std::time::Duration;
 
-use super::exchange::{Exchange, Shared};
+use super::exchange::Exchange;
 use super::mirror::{self, Mirror};
 use super::session::Session;
 use super::setup::{MAX_PENDING, Setup};
 use super::wire::{Delivery, Parsed, Reader};
-use super::{ShellError, hosted};
+use super::{ShellError, ShellLog, hosted};
 use crate::engine::base::TaskId;
 use crate::engine::component::{IntoComponent, TaskContext};
 use crate::engine::runtime::Accepts;
@@ -29,12 +29,14 @@ pub(super) fn run<M, Kind: 'static>(
     setup: &Setup,
     input: Reader,
     output: &mut dyn Write,
+    log: &ShellLog,
     factory: impl FnMut(&TaskContext) -> M + Send + 'static,
 ) -> Result<(), ShellError>
 where
     M: IntoComponent<Component: Accepts<Values, Kind, Output = Values>>,
 {
-    let (exchange, mut mirror, context) = (Shared::default(), Mirror::new(setup)?, &setup.context);
+    let (exchange, mut mirror, context) =
+        (Exchange::shared(log), Mirror::new(setup)?, &setup.context);
     let factory = hosted::factory::<M, Kind>(mirror.task(), &exchange, factory);
     let parallelism = mirror.parallelism();
     let bolt = mirror.builder.bolt(&context.component, parallelism, factory);

@@ -5,6 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
+use super::ShellLog;
 use super::wire::Replies;
 use crate::engine::base::TaskId;
 use crate::engine::component::{DetachedReceipt, Receipt};
@@ -13,7 +14,6 @@ use crate::engine::tuple::Values;
 
 pub(super) type Shared = Arc<Mutex<Exchange>>;
 
-#[derive(Default)]
 pub(super) struct Exchange {
     pub(super) replies: Replies,
     pub(super) orders: Orders,
@@ -35,6 +35,17 @@ pub(super) struct Orders {
 }
 
 impl Exchange {
+    pub(super) fn shared(log: &ShellLog) -> Shared {
+        Arc::new(Mutex::new(Self {
+            replies: Replies::new(log),
+            orders: Orders::default(),
+            waker: None,
+            inputs: Inputs::default(),
+            in_flight: HashMap::new(),
+            is_closed: false,
+        }))
+    }
+
     pub(super) fn order(&mut self, change: impl FnOnce(&mut Orders)) {
         change(&mut self.orders);
         self.waker.iter().for_each(Waker::wake_by_ref);

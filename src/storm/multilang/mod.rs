@@ -30,6 +30,7 @@ mod bolt;
 mod error;
 mod exchange;
 mod hosted;
+mod log;
 mod mirror;
 mod relay;
 mod session;
@@ -42,6 +43,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 
 pub use error::ShellError;
+pub use log::ShellLog;
 
 use crate::engine::component::{IntoComponent, Spout, TaskContext};
 use crate::engine::runtime::Accepts;
@@ -55,11 +57,12 @@ pub struct Shell<'a> {
     setup: Setup,
     input: Reader,
     output: Box<dyn Write + 'a>,
+    log: ShellLog,
 }
 
 impl Shell<'static> {
     /// Takes Storm's handshake from standard input, and leaves the file by which Storm's supervisor
-    /// knows this process. Standard output is Storm's from now on: log to standard error.
+    /// knows this process. Standard output is Storm's from now on: write to [`log`](Self::log) instead.
     pub fn connect() -> Result<Self, ShellError> {
         let shell = Self::over(io::stdin(), io::stdout())?;
         let path = shell.setup.pid_dir.join(std::process::id().to_string());
@@ -77,10 +80,11 @@ impl<'a> Shell<'a> {
         let (mut input, mut output) = (Reader::new(input), Box::new(output));
         let setup = input.next()?.unwrap_or_else(|| Err("the input is empty".into()));
         let setup = setup.map_err(ShellError::Handshake)?;
-        let mut replies = Replies::default();
+        let log = ShellLog::new();
+        let mut replies = Replies::new(&log);
         replies.pid(std::process::id());
         replies.write_to(&mut output)?;
-        Ok(Self { setup, input, output })
+        Ok(Self { setup, input, output, log })
     }
 
     /// The id of the component that Storm wants run, so that one program can serve several.
@@ -93,6 +97,11 @@ impl<'a> Shell<'a> {
         json::to_value(self.setup.conf.get(key)?.clone()).ok()
     }
 
+    /// A writer to the log of Storm's worker. Much output to standard error would hang that worker.
+    pub fn log(&self) -> ShellLog {
+        self.log.clone()
+    }
+
     /// Serves a `ShellBolt` on this thread, until Storm closes the input or the bolt fails for good.
     pub fn run_bolt<M, Kind: 'static>(
         mut self,
@@ -101,8 +110,8 @@ impl<'a> Shell<'a> {
     where
         M: IntoComponent<Component: Accepts<Values, Kind, Output = Values>>,
     {
-        let outcome = bolt::run(&self.setup, self.input, &mut self.output, factory);
-        session::report(outcome, &mut self.output)
+        let outcome = bolt::run(&self.setup, self.input, &mut self.output, &self.log, factory);
+        session::report(outcome, &mut self.output, &self.log)
     }
 
     /// Serves a `ShellSpout` on this thread, until Storm closes the input or the spout fails.
@@ -110,8 +119,8 @@ impl<'a> Shell<'a> {
         mut self,
         factory: impl FnMut(&TaskContext) -> M + Send + 'static,
     ) -> Result<(), ShellError> {
-        let outcome = spout::run(&self.setup, self.input, &mut self.output, factory);
-        session::report(outcome, &mut self.output)
+        let outcome = spout::run(&self.setup, self.input, &mut self.output, &self.log, factory);
+        session::report(outcome, &mut self.output, &self.log)
     }
 }
 

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
-use super::ShellError;
 use super::exchange::{Exchange, Shared};
 use super::wire::Replies;
+use super::{ShellError, ShellLog};
 use crate::engine::base::lock;
 use crate::engine::plan::{Config, RunError};
 use crate::engine::runtime::{Control, Running, Stepper};
@@ -55,7 +55,7 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
-        if lock(&self.exchange).replies.write_to(self.output)? {
+        if lock(&self.exchange).replies.write_to(self.output)? > 0 {
             self.last_write = Instant::now();
         }
         Ok(())
@@ -96,14 +96,17 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Shows Storm why this process is about to end, if it still listens.
+/// Sends the rest of the log, and why this process is about to end, if Storm still listens.
 pub(super) fn report(
     outcome: Result<(), ShellError>,
     output: &mut dyn Write,
+    log: &ShellLog,
 ) -> Result<(), ShellError> {
-    outcome.inspect_err(|error| {
-        let mut replies = Replies::default();
+    let mut replies = Replies::new(log);
+    log.end_line();
+    if let Err(error) = &outcome {
         replies.error(error);
-        replies.write_to(output).ok();
-    })
+    }
+    replies.write_to(output).ok();
+    outcome
 }

@@ -2,12 +2,12 @@
 
 use std::io::Write;
 
-use super::exchange::Shared;
+use super::exchange::Exchange;
 use super::mirror::{self, Mirror};
 use super::session::Session;
 use super::setup::Setup;
 use super::wire::{Command, Reader, Replies};
-use super::{ShellError, hosted};
+use super::{ShellError, ShellLog, hosted};
 use crate::engine::component::{DetachedReceipt, IntoComponent, Spout, TaskContext};
 use crate::engine::tuple::Values;
 
@@ -18,9 +18,11 @@ pub(super) fn run<M: IntoComponent<Component: Spout<Output = Values>>>(
     setup: &Setup,
     mut input: Reader,
     output: &mut dyn Write,
+    log: &ShellLog,
     factory: impl FnMut(&TaskContext) -> M + Send + 'static,
 ) -> Result<(), ShellError> {
-    let (exchange, mut mirror, context) = (Shared::default(), Mirror::new(setup)?, &setup.context);
+    let (exchange, mut mirror, context) =
+        (Exchange::shared(log), Mirror::new(setup)?, &setup.context);
     if let Some(input) = mirror::inputs(context).next() {
         let (own, source) = (&context.component, input.component());
         return Err(ShellError::Topology(format!("`{own}` is a bolt, which `{source}` feeds")));
@@ -45,7 +47,7 @@ pub(super) fn run<M: IntoComponent<Component: Spout<Output = Values>>>(
     // The spout is done, but Storm's topologies have no end.
     let mut owes_sync = served?;
     while owes_sync {
-        let mut replies = Replies::default();
+        let mut replies = Replies::new(log);
         replies.sync();
         replies.write_to(output)?;
         owes_sync = next_command(&mut input)?.is_some();

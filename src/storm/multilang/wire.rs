@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use super::ShellLog;
 use crate::engine::base::TaskId;
 use crate::engine::tuple::ArchivedValue;
 use crate::io::json::AsJson;
@@ -108,15 +109,23 @@ impl From<TaskId> for Receiver {
 }
 
 /// Messages for Storm, gathered so that one write carries a whole turn's.
-#[derive(Default)]
-pub(super) struct Replies(Vec<u8>);
+pub(super) struct Replies {
+    bytes: Vec<u8>,
+    log: ShellLog,
+}
 
 impl Replies {
+    pub(super) fn new(log: &ShellLog) -> Self {
+        Self { bytes: Vec::new(), log: log.clone() }
+    }
+
     pub(super) fn pid(&mut self, pid: u32) {
         self.push(&json!({ "pid": pid }));
     }
 
     pub(super) fn sync(&mut self) {
+        // A `ShellSpout` stops reading at a `sync`.
+        self.push_log();
         self.push(&json!({ "command": "sync" }));
     }
 
@@ -138,26 +147,33 @@ impl Replies {
         self.try_push(emit)
     }
 
+    fn push_log(&mut self) {
+        self.log.clone().take_lines(|line| self.push(&json!({ "command": "log", "msg": line })));
+    }
+
     fn push(&mut self, message: &Json) {
         self.try_push(message).expect("a JSON value serializes");
     }
 
     fn try_push(&mut self, message: &impl Serialize) -> serde_json::Result<()> {
-        let start = self.0.len();
-        serde_json::to_writer(&mut self.0, message).inspect_err(|_| self.0.truncate(start))?;
-        self.0.push(b'\n');
-        self.0.extend_from_slice(END);
+        let start = self.bytes.len();
+        serde_json::to_writer(&mut self.bytes, message)
+            .inspect_err(|_| self.bytes.truncate(start))?;
+        self.bytes.push(b'\n');
+        self.bytes.extend_from_slice(END);
         Ok(())
     }
 
-    /// Says whether there was anything to write.
-    pub(super) fn write_to(&mut self, output: &mut dyn Write) -> io::Result<bool> {
-        if self.0.is_empty() {
-            return Ok(false);
+    /// Adds the lines that have been logged, and returns the number of bytes written.
+    pub(super) fn write_to(&mut self, output: &mut dyn Write) -> io::Result<usize> {
+        self.push_log();
+        let len = self.bytes.len();
+        if len == 0 {
+            return Ok(0);
         }
-        let written = output.write_all(&self.0).and_then(|()| output.flush());
-        self.0.clear();
-        written.map(|()| true)
+        let written = output.write_all(&self.bytes).and_then(|()| output.flush());
+        self.bytes.clear();
+        written.map(|()| len)
     }
 }
 

@@ -141,9 +141,11 @@ public class ShellTopologies {
 
         Config config = new Config();
         config.put("sentences.count", LINES);
+        config.put("shell.debug", true);
         config.put(Config.TOPOLOGY_SUBPROCESS_TIMEOUT_SECS, SUBPROCESS_TIMEOUT_SECS);
         for (int line = 0; line < LINES; line++) {
-            unsent.add("caf\u00e9 \"quoted\"\nend\n" + line);
+            // The spaces make each line's log long, and each tuple too large for the pipe to take many.
+            unsent.add("caf\u00e9 \"quoted\"\nend\n" + line + " ".repeat(200));
         }
         unsent.add("poison");
         unsent.add(42);

@@ -63,7 +63,13 @@ impl Server {
             io::Error::new(cause.kind(), format!("cannot listen on {address}: {cause}"))
         })?;
         listener.set_nonblocking(true)?;
-        let address = listener.local_addr()?;
+        let (asked, address) = (address, listener.local_addr()?);
+        let host = asked.rsplit_once(':').map(|(host, _)| host);
+        let is_a_host_name =
+            asked.parse::<SocketAddr>().is_err() && host.is_some_and(|it| it != "localhost");
+        if is_a_host_name && address.ip().is_loopback() {
+            tracing::warn!(server = R::NAME, asked, %address, "other hosts cannot reach this address");
+        }
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let entered = runtime.enter();

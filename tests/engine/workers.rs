@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
-use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 
 use microburst::prelude::*;
@@ -148,6 +148,31 @@ fn odd_lengths_keep_wide_fields_aligned_over_tcp() {
     }
 }
 
+#[test]
+fn items_of_no_size_are_counted_through_structs_and_enums() {
+    #[microburst::tuple]
+    struct Both(Vec<()>, Either);
+
+    #[microburst::tuple]
+    enum Either {
+        Neither,
+        Units { units: Vec<()> },
+    }
+
+    // `Retained::new` validates the archive, as a task does for a tuple from another worker.
+    let validate = |first, second| microburst::Retained::<Both>::new(Both(vec![(); first], second));
+    let units = |count| Either::Units { units: vec![(); count] };
+    assert!(
+        validate(1 << 24, Either::Neither).is_ok() && validate(1 << 23, units(1 << 23)).is_ok()
+    );
+    for refused in
+        [validate((1 << 24) + 1, Either::Neither), validate(1 << 23, units((1 << 23) + 1))]
+    {
+        let error = refused.err().unwrap().to_string();
+        assert!(error.contains("more than 16777216 items of no size"), "{error}");
+    }
+}
+
 fn pair_of<T: Tuple + Clone + Send>() -> TopologyBuilder {
     let (mut topology, source, _) = scripted::<T>([], 1, Style::Once);
     witness(&mut topology, "bolt", 1, &Log::default()).all_grouping(&source);
@@ -214,6 +239,34 @@ fn a_worker_listens_on_its_own_address_unless_told_another() {
         });
         start(pair_of::<u64>(), Config::default(), cluster).stop(PATIENCE).unwrap();
     }
+}
+
+#[test]
+fn a_host_name_that_means_loopback_to_its_own_worker_is_named_as_the_cause() {
+    let real: Vec<SocketAddr> = free_addresses(2).iter().map(|it| it.parse().unwrap()).collect();
+    let addresses = [format!("ant:{}", real[0].port()), format!("bee:{}", real[1].port())];
+    let run = |tune: fn(Cluster, IpAddr) -> Cluster| {
+        let workers = [(0, "ant"), (1, "bee")].map(|(worker, own)| {
+            let mut transport = transport::Config::default();
+            let peer = real[1 - worker];
+            transport.resolver = transport::Resolver::new(move |host, port| {
+                Ok(vec![if host == own { ([127, 0, 1, 1], port).into() } else { peer }])
+            });
+            let cluster =
+                tune(Cluster::new(worker, &addresses).transport(transport), real[worker].ip());
+            start(pair_of::<u64>(), Config::default(), cluster)
+        });
+        workers.map(Running::wait)
+    };
+    for (outcome, host) in run(|it, _| it.peer_timeout(SECOND / 5)).into_iter().zip(["ant", "bee"])
+    {
+        let error = outcome.unwrap_err().to_string();
+        let cause = format!(
+            "listens on 127.0.1.1, which other hosts cannot reach, because that is what {host:?}"
+        );
+        assert!(error.contains(&cause) && error.contains("set `cluster.listen`"), "{error}");
+    }
+    complete(run(Cluster::listen_on).into());
 }
 
 #[test]

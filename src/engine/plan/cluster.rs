@@ -1,5 +1,6 @@
 //! The settings of a worker among several.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -66,7 +67,8 @@ impl Cluster {
         }
     }
 
-    /// Listens on this interface, at the port of its own address. Default: that address's host.
+    /// Listens on this interface, at the port of its own address. Default: that address's host. Set it
+    /// where `/etc/hosts` maps the host's own name to 127.0.1.1, as on Debian and Ubuntu.
     pub fn listen_on(self, interface: impl Into<IpAddr>) -> Self {
         Self { interface: Some(interface.into()), ..self }
     }
@@ -134,13 +136,13 @@ impl Cluster {
             ("peer_timeout", self.peer_timeout.as_secs() <= 30 * 24 * 60 * 60, "at most 30 days"),
             ("credit_bytes", self.credit_bytes > 0, "above 0"),
         ])?;
-        (0..self.addresses.len()).try_for_each(|worker| {
-            let endpoint = self.endpoint(worker)?;
-            match (0..worker).any(|other| self.endpoint(other).is_ok_and(|it| it == endpoint)) {
-                true => Err(self.bad_address(worker, "two workers have it")),
-                false => Ok(()),
+        let mut endpoints = HashSet::new();
+        for worker in 0..self.addresses.len() {
+            if !endpoints.insert(self.endpoint(worker)?) {
+                return Err(self.bad_address(worker, "two workers have it"));
             }
-        })
+        }
+        Ok(())
     }
 
     pub(crate) fn endpoint(&self, worker: usize) -> Result<(&str, u16), StartError> {
@@ -153,6 +155,24 @@ impl Cluster {
 
     fn bad_address(&self, worker: usize, cause: impl ToString) -> StartError {
         StartError::Address { address: self.addresses[worker].clone(), cause: cause.to_string() }
+    }
+
+    /// Explains why `peer` may be unable to connect to us, if our host's name made us listen on loopback.
+    ///
+    /// Debian and Ubuntu map a host's own name to 127.0.1.1. Listening on every interface instead would
+    /// open a port with no login to networks that the user never named, so we only say what to set.
+    pub(crate) fn loopback_warning(&self, listening_on: IpAddr, peer: usize) -> Option<String> {
+        let ((host, _), (peer_host, _)) =
+            (self.endpoint(self.worker).ok()?, self.endpoint(peer).ok()?);
+        let is_asked_for =
+            self.interface.is_some() || host == "localhost" || host.parse::<IpAddr>().is_ok();
+        (listening_on.is_loopback() && !is_asked_for && host != peer_host).then(|| {
+            format!(
+                "this worker listens on {listening_on}, which other hosts cannot reach, because that is \
+                 what {host:?} resolves to here: mend /etc/hosts, or set `cluster.listen` \
+                 (`Cluster::listen_on`)"
+            )
+        })
     }
 
     /// This worker's position among those on its host, and their number.

@@ -124,14 +124,19 @@ impl Network {
                 .into_iter()
                 .map(|task| (task, ToLocalTask { link: feed(task), flow: Default::default() }));
             let name = (worker, cluster.addresses[worker].as_str());
-            let peer = Peer::new(
+            let mut peer = Peer::new(
                 name,
                 outbound,
                 to_its_tasks.collect(),
                 to_our_tasks.collect(),
                 run.clock.now(),
             );
+            peer.loopback_warning =
+                server.local_addr().and_then(|it| cluster.loopback_warning(it.ip(), worker));
             peers.insert(worker, peer);
+        }
+        if let Some(warning) = peers.values().find_map(|peer| peer.loopback_warning.as_ref()) {
+            tracing::warn!("{warning}");
         }
         let links = fed_by_guests.into_iter().map(|task| (task, feed(task))).collect();
         let spouts =

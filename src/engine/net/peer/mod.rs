@@ -90,6 +90,8 @@ pub(super) struct Peer {
     last_failure: Option<Reason>,
     /// How a process that we refused, and that may have been meant as this peer, differs from us.
     pub(super) mismatch: Option<String>,
+    /// See [`Cluster::loopback_warning`](crate::Cluster::loopback_warning).
+    pub(super) loopback_warning: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,6 +125,7 @@ impl Peer {
             has_left: false,
             last_failure: None,
             mismatch: None,
+            loopback_warning: None,
         }
     }
 
@@ -157,7 +160,10 @@ impl Peer {
             .all(|(&task, it)| it.flow.has_ended() || run.graph.component_of(task).is_spout);
         self.has_left = self.phase == Phase::Done && has_sent_us_all && needs_no_more;
         if !self.has_left {
-            let cause = self.cause_of_absence();
+            let mut cause = self.cause_of_absence();
+            if let (Some(warning), None) = (&self.loopback_warning, self.contact.verified()) {
+                cause = format!("{cause}; {warning}");
+            }
             run.abort(self.problem(format!("unreachable for {timeout:?}: {cause}")));
         }
     }

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! Both are written together, on condition of the holder's version. The holder outlasts a session, so
-//! a worker that was cut off can tell whether another has had its index in the meantime.
+//! a worker that was cut off can tell whether another has had its index in the meantime. If an index has
+//! no holder, nobody has had it, or ZooKeeper has lost its data.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -39,6 +40,29 @@ pub(super) struct Claimant {
     signature: String,
 }
 
+/// The outcome of asking for an index.
+pub(super) enum Claim {
+    Granted(usize),
+    AllTaken,
+    /// The free indices have no holder, and the caller chose to leave those.
+    OnlyWithoutHolder,
+}
+
+/// What to do about an index that has no holder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WithoutHolder {
+    Take,
+    /// ZooKeeper has lost its data, and the index's worker may be about to claim it again.
+    Leave,
+}
+
+/// Whose a worker's index is now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tenure {
+    Ours,
+    Replaced,
+}
+
 /// The two nodes of an index.
 struct Seat {
     index: usize,
@@ -58,6 +82,12 @@ impl Claimant {
             ),
             roster,
         }
+    }
+
+    /// How long a live worker may need to find that ZooKeeper has lost its data, and to claim again. Its
+    /// old session has to time out first, and a first attempt at a new one may too.
+    pub(super) fn time_to_reclaim(&self) -> Duration {
+        self.roster.session_timeout * 3
     }
 
     fn path(&self, folder: &str, index: usize) -> String {
@@ -93,7 +123,7 @@ impl Claimant {
 
     /// Takes an index, if there is one to take. The caller must be listening at its home: that shows
     /// an earlier process there to be dead, so its session need not expire first.
-    pub(super) fn claim(&self) -> Result<Option<usize>, StoreError> {
+    pub(super) fn claim(&self, without_holder: WithoutHolder) -> Result<Claim, StoreError> {
         let homes = self.homes()?;
         let is_open = |index: &usize| homes.get(index).is_none_or(|home| *home == self.roster.home);
         let open: Vec<usize> = (0..self.roster.workers).filter(is_open).collect();
@@ -108,26 +138,37 @@ impl Claimant {
             let suffix = self.signature.trim_start_matches(|c| c != ' ').as_bytes();
             seats
                 .sort_by_key(|seat| !seat.holder.as_ref().is_some_and(|it| it.0.ends_with(suffix)));
+            let mut outcome = Claim::AllTaken;
             for seat in seats {
-                if self.take(client, &seat).await? {
-                    return Ok(Some(seat.index));
+                if seat.holder.is_none() && without_holder == WithoutHolder::Leave {
+                    outcome = Claim::OnlyWithoutHolder;
+                } else if self.take(client, &seat).await? {
+                    return Ok(Claim::Granted(seat.index));
                 }
             }
-            Ok(None)
+            Ok(outcome)
         })
     }
 
-    /// Says whether `index` is still ours, and if so puts back a node that expired with its session.
-    pub(super) fn renew(&self, index: usize) -> Result<bool, StoreError> {
+    /// Unless another process has had `index`, puts back what is missing of its nodes: the one that
+    /// expired with our session, or both if ZooKeeper has lost its data.
+    pub(super) fn renew(&self, index: usize) -> Result<Tenure, StoreError> {
         self.session.run(async |client| {
             let seat = self.read_seat(client, index).await?;
-            let is_ours = self.holds(&seat);
-            let owner = seat.worker.as_ref().map(|(_, stat)| stat.ephemeral_owner);
-            if is_ours && owner != Some(client.session_id().0) {
-                // If another gets in first, the next renewal finds that out.
-                self.take(client, &seat).await?;
+            if seat.holder.is_some() && !self.holds(&seat) {
+                return Ok(Tenure::Replaced);
             }
-            Ok(is_ours)
+            let owner = seat.worker.as_ref().map(|(_, stat)| stat.ephemeral_owner);
+            if seat.holder.is_none() || owner != Some(client.session_id().0) {
+                // If another gets in first, the next renewal finds that out.
+                if self.take(client, &seat).await? && seat.holder.is_none() {
+                    tracing::warn!(
+                        index,
+                        "ZooKeeper had lost this worker's index: claimed it again"
+                    );
+                }
+            }
+            Ok(Tenure::Ours)
         })
     }
 

@@ -50,7 +50,21 @@ impl WorkerError {
         }
     }
 
-    pub(super) fn system(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
-        |cause| Self::System { action: action.into(), cause }
+    /// Both parts quote the user's text, which must not be able to steer a terminal or forge a log line.
+    pub(super) fn settings(place: &str, complaint: &str) -> Self {
+        Self::Settings { place: printable(place), complaint: printable(complaint) }
     }
+
+    pub(super) fn system(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::System { action: printable(&action.into()), cause }
+    }
+}
+
+fn printable(text: &str) -> String {
+    // `escape_debug` would also escape the quotes and backslashes of our own messages.
+    let escape = |c: char| match c {
+        '"' | '\'' | '\\' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(escape).collect()
 }

@@ -6,11 +6,11 @@ use std::net::TcpListener;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use microburst_transport::Resolver;
 
-use super::claim::{Claimant, Home, Roster};
+use super::claim::{Claim, Claimant, Home, Roster, Tenure, WithoutHolder};
 use super::signal::StopSignal;
 use super::{POLL, WorkerError};
 use crate::engine::base::lock;
@@ -140,11 +140,26 @@ impl Shared {
 
     fn claim(&self, claimant: &Claimant) -> Result<Option<usize>, StoreError> {
         let mut log = Log::default();
+        // A spare has seen every index held. If one then has no holder, ZooKeeper has lost its data, and
+        // the spare must not replace a healthy worker just by reconnecting first.
+        let (mut without_holder, mut loss_seen) = (WithoutHolder::Take, None::<Instant>);
         while !lock(&self.state).is_leaving {
-            match claimant.claim() {
-                Ok(None) => log.once("every index is taken: waiting as a spare".into()),
+            match claimant.claim(without_holder) {
+                Ok(Claim::Granted(index)) => return Ok(Some(index)),
+                Ok(Claim::AllTaken) => {
+                    (without_holder, loss_seen) = (WithoutHolder::Leave, None);
+                    log.once("every index is taken: waiting as a spare".into());
+                }
+                Ok(Claim::OnlyWithoutHolder) => {
+                    log.once("ZooKeeper has lost its data: the workers may claim first".into());
+                    if loss_seen.get_or_insert_with(Instant::now).elapsed()
+                        > claimant.time_to_reclaim()
+                    {
+                        without_holder = WithoutHolder::Take;
+                    }
+                }
                 Err(error @ StoreError::Unavailable { .. }) => log.once(error.to_string()),
-                outcome => return outcome,
+                Err(error) => return Err(error),
             }
             self.wait_until(ROUND, |state| state.is_leaving);
         }
@@ -156,8 +171,8 @@ impl Shared {
         let mut log = Log::default();
         while !lock(&self.state).is_leaving {
             let asked = lock(&self.state).asked;
-            let round = claimant.renew(index).and_then(|is_ours| {
-                self.update(|state| state.is_replaced |= !is_ours);
+            let round = claimant.renew(index).and_then(|tenure| {
+                self.update(|state| state.is_replaced |= tenure == Tenure::Replaced);
                 if asked > lock(&self.state).answered {
                     let homes = claimant.homes()?;
                     self.update(|state| {

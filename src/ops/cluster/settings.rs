@@ -33,9 +33,10 @@ impl Settings {
     /// topology runs in this process.
     pub fn load(file: Option<&Path>) -> Result<Self, WorkerError> {
         let name = file.map_or("the settings".into(), |file| file.display().to_string());
-        let text = file.map(std::fs::read_to_string).transpose().map_err(|error| {
-            WorkerError::Settings { place: name.clone(), complaint: error.to_string() }
-        })?;
+        let text = file
+            .map(std::fs::read_to_string)
+            .transpose()
+            .map_err(|error| WorkerError::settings(&name, &error.to_string()))?;
         let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         let variables = std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value)));
         Self::read(Source::new((&name, &text.unwrap_or_default()), variables)?)

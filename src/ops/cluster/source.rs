@@ -109,7 +109,7 @@ impl<'a> Source<'a> {
         let is_known = |name: &&String| self.known.iter().any(|key| variable(key) == **name);
         self.variables.keys().find(|name| !is_known(name)).map_or(Ok(()), |name| {
             let complaint = format!("unknown key; variables are named {PREFIX}SECTION_KEY");
-            Err(WorkerError::Settings { place: name.clone(), complaint })
+            Err(WorkerError::settings(name, &complaint))
         })
     }
 
@@ -128,15 +128,15 @@ impl<'a> Source<'a> {
     fn error(&self, key: &str, complaint: String) -> WorkerError {
         match (variable(key), self.entries.get(key)) {
             (place, _) if self.variables.contains_key(&place) => {
-                WorkerError::Settings { place, complaint }
+                WorkerError::settings(&place, &complaint)
             }
             (_, Some(&(line, _))) => self.at_line(line, complaint),
-            (_, None) => WorkerError::Settings { place: self.file.into(), complaint },
+            (_, None) => WorkerError::settings(self.file, &complaint),
         }
     }
 
     fn at_line(&self, line: usize, complaint: String) -> WorkerError {
-        WorkerError::Settings { place: format!("{}, line {line}", self.file), complaint }
+        WorkerError::settings(&format!("{}, line {line}", self.file), &complaint)
     }
 }
 

@@ -1,4 +1,8 @@
 //! Prometheus's text format. One bad or repeated line would cost the whole scrape, so none can be written.
+//!
+//! No crate writes this page as it is. `prometheus` spells an infinite gauge `inf`, and leaves clashing
+//! names and repeated series, which are most of this file, to its caller. `prometheus-client` writes
+//! only OpenMetrics.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display};

@@ -93,3 +93,27 @@ fn an_error_in_the_environment_names_the_variable() {
         assert!(error.to_string().starts_with(&format!("{name}: {expected}")), "{error}");
     }
 }
+
+#[test]
+fn an_error_shows_the_users_text_as_text() {
+    for (text, variable, expected) in [
+        (r#"["a\u001b[2J"]"#, "HOME", r"unknown section `a\u{1b}[2J`"),
+        (r#"engine."a\rb\u202e" = 1"#, "HOME", r"unknown key `engine.a\rb\u{202e}`"),
+        (r#"placement."é\n" = [1]"#, "HOME", r"`placement.é\n` must name workers below 1"),
+        (r#"tls.authorities = "/a\u0007""#, "HOME", r"names /a\u{7}: "),
+        ("a\u{1b} = 1", "HOME", r"`a\u{1b}`: "),
+        ("", "MICROBURST_\u{1b}[2J", r"MICROBURST_\u{1b}[2J: unknown key"),
+    ] {
+        let error = Settings::from_toml(text, [(variable, "1")]).unwrap_err().to_string();
+        assert!(error.contains(expected) && !error.contains(char::is_control), "{error:?}");
+    }
+}
+
+#[test]
+fn the_most_workers_that_there_can_be_are_checked() {
+    let mut addresses: Vec<_> = (1..=u16::MAX).map(|port| format!("a:{port}")).collect();
+    addresses[65_534] = "a:1".into();
+    let variables = [("MICROBURST_CLUSTER_ADDRESSES", &*addresses.join(","))];
+    let error = Settings::from_toml("cluster.worker = 0", variables).unwrap_err().to_string();
+    assert!(error.ends_with("two workers have it"), "{error}");
+}

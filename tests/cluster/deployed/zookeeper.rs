@@ -1,9 +1,16 @@
-//! Workers in network namespaces, which find each other through a real ZooKeeper.
+//! Workers, most of them in network namespaces, which find each other through a real ZooKeeper.
+
+use std::fs;
+use std::process::Command;
+
+use microburst::store::{Store, ZooKeeperStore};
 
 use super::fleet::Fleet;
 use super::lab::isolated_test;
-use super::process::{counts_in, recount};
-use crate::server::comes_true;
+use super::process::{Process, counts_in, recount, word_count, worker};
+use crate::relay::Relay;
+use crate::server::{Server, comes_true};
+use crate::support::free_addresses;
 
 #[test]
 #[ignore = "starts ZooKeeper, in namespaces"]
@@ -93,4 +100,57 @@ fn claims_are_refused_kept_and_released() {
         workers[0].as_ref().unwrap().terminate();
         workers.into_iter().flatten().for_each(|worker| drop(worker.exits_with(0)));
     });
+}
+
+#[test]
+#[ignore = "starts ZooKeeper"]
+fn workers_claim_their_indices_again_when_zookeeper_has_lost_its_data() {
+    let [first, empty] = [(); 2].map(|()| {
+        let mut server = Server::new("zookeeper");
+        server.start(&[]);
+        server
+    });
+    let (dir, addresses) = (tempfile::tempdir().unwrap(), free_addresses(3));
+    fs::write(dir.path().join("text"), "one line\n").unwrap();
+    let relays = [(); 3].map(|()| Relay::to(&first.address()));
+    let start = |nth: usize, until: &str| {
+        let variables = [
+            ("ZOOKEEPER_SERVERS", relays[nth].address.as_str()),
+            ("ZOOKEEPER_ROOT", "/members"),
+            ("ZOOKEEPER_WORKERS", "2"),
+            ("ZOOKEEPER_ADDRESS", &addresses[nth]),
+            // The spare's sets how long it holds back, which must outlast a loaded machine's delays.
+            ("ZOOKEEPER_SESSION_TIMEOUT_MS", if nth == 2 { "8000" } else { "4000" }),
+            ("CLUSTER_LOCAL_STORES", "allow"),
+        ];
+        let mut command = worker(Command::new(word_count()), &variables);
+        command.current_dir(&dir).args(["text", "--follow", "--store", &nth.to_string()]);
+        let process = Process::spawn(&mut command);
+        process.wait_for_log(until);
+        process
+    };
+    let workers = [0, 1].map(|nth| start(nth, "claimed an index"));
+    let spare = start(2, "waiting as a spare");
+    workers.iter().for_each(|worker| worker.wait_for_log("in touch with a worker"));
+
+    let wipe = |relay: &Relay| {
+        relay.cut();
+        relay.lead_to(&empty.address());
+    };
+    // The spare finds out first, and must not take a place that is still in use.
+    wipe(&relays[2]);
+    spare.wait_for_log("ZooKeeper has lost its data");
+    relays[..2].iter().for_each(wipe);
+    let nodes = ZooKeeperStore::new(&empty.address(), "/members").unwrap();
+    for (index, worker) in workers.iter().enumerate() {
+        worker.wait_for_log("claimed it again");
+        let entry = nodes.get(&format!("workers/{index}")).unwrap().unwrap();
+        let (host, port) = addresses[index].rsplit_once(':').unwrap();
+        assert_eq!(String::from_utf8(entry).unwrap(), format!("v1 2 {port} {host}"));
+    }
+
+    spare.terminate();
+    assert!(!spare.exits_with(0).contains("claimed an index"));
+    workers[0].terminate();
+    workers.into_iter().for_each(|worker| drop(worker.exits_with(0)));
 }

@@ -175,12 +175,12 @@ mod tests {
 
     #[test]
     fn a_flow_survives_any_resets_within_its_window_and_counts_its_losses() {
-        let bytes = [0; 300];
-        let frame = |len| Frame {
-            header: FrameHeader::tuples(0, TaskId(1)),
-            count: 1,
-            bytes: &bytes[..len],
+        let of_len = |len| {
+            let mut bytes = vec![0; len];
+            Frame::write_header(&mut bytes, FrameHeader::tuples(0, TaskId(1)), 1);
+            bytes
         };
+        let frames: Vec<_> = (Frame::HEADER..300).map(of_len).collect();
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (mut sender, mut receiver) = (Outflow::default(), Inflow::default());
@@ -198,7 +198,7 @@ mod tests {
                         receiver.on_reconnect();
                     }
                     2..50 => {
-                        let next = frame(rng.usize(16..300));
+                        let next = Frame::parse(&frames[rng.usize(..frames.len())]).unwrap();
                         let report = |progress| {
                             forth.push_back(Err(progress));
                             Ok(())

@@ -84,11 +84,11 @@ impl<'a> Message<'a> {
         let number = (word >> 64) as u64;
         let message = match (envelope[0], envelope[1], body) {
             (VERSION, kind::DATA, _) => {
-                // These kinds steer a task, so only this process may write them to its rings.
+                // The other kinds steer a task, so only this process may write them to its rings.
                 let travels = |kind| {
-                    !matches!(
+                    matches!(
                         kind,
-                        Kind::End | Kind::Oversized | Kind::PeerLost | Kind::PeerRestored
+                        Kind::Tuples | Kind::Acks | Kind::Fails | Kind::Resets | Kind::Flush
                     )
                 };
                 let is_whole = |frame: &Frame| frame.bytes.len() == body.len();

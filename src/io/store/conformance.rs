@@ -27,6 +27,7 @@ pub fn check<S: Store>(open: impl Fn() -> S) {
     values_are_kept_exactly(&open());
     keys_above_and_below_are_independent(&open());
     a_folder_lists_its_own_values(&open());
+    many_values_come_in_the_order_of_their_keys(&open());
     a_failed_condition_writes_nothing(&open());
     conditions_see_the_store_before_the_writes(&open());
     bad_keys_and_empty_values_are_refused(&open());
@@ -50,6 +51,13 @@ fn values_are_kept_exactly(store: &dyn Store) {
     commit(store, Transaction::new().put("exact/last", "1").delete("exact/last"));
     assert_value(store, "exact/last", None);
     commit(store, Transaction::new());
+}
+
+fn many_values_come_in_the_order_of_their_keys(store: &dyn Store) {
+    commit(store, Transaction::new().put("many/a", "1").put("many/b", "2"));
+    let keys = ["many/b", "many/none", "many/a", "many", "many/b"].map(String::from);
+    let expected = [Some("2"), None, Some("1"), None, Some("2")].map(|it| it.map(Vec::from));
+    assert_eq!(store.get_many(&keys).expect("`get_many` failed"), expected);
 }
 
 fn keys_above_and_below_are_independent(store: &dyn Store) {

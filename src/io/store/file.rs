@@ -77,6 +77,14 @@ impl Store for FileStore {
         self.read(|values| Ok(values.get(key)?.map(|value| value.value().to_vec())))
     }
 
+    fn get_many(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
+        keys.iter().try_for_each(|key| check_key(key))?;
+        self.read(|values| {
+            let get = |key: &String| Ok(values.get(&**key)?.map(|value| value.value().to_vec()));
+            keys.iter().map(get).collect()
+        })
+    }
+
     fn list(&self, folder: &str) -> Result<BTreeMap<String, Vec<u8>>, StoreError> {
         let folder = Folder::new(folder)?;
         self.read(|values| {
@@ -92,7 +100,10 @@ impl Store for FileStore {
     }
 
     fn commit(&self, transaction: &Transaction) -> Result<(), StoreError> {
-        let write = self.0.database.begin_write().map_err(|error| self.failed(error))?;
+        let mut write = self.0.database.begin_write().map_err(|error| self.failed(error))?;
+        // With one phase, redb cannot tell a damaged last commit from one that a crash interrupted, and
+        // silently goes back to the commit before.
+        write.set_two_phase_commit(true);
         let mut values = write.open_table(VALUES).map_err(|error| self.failed(error))?;
         transaction.check(|key| {
             let value = values.get(key).map_err(|error| self.failed(error))?;
@@ -198,6 +209,10 @@ fn database_error(path: &Path, error: redb::Error) -> StoreError {
         redb::Error::Io(cause) if !matches!(cause.kind(), InvalidData | UnexpectedEof) => {
             io_at(path)(cause)
         }
+        redb::Error::ValueTooLarge(_) => StoreError::Invalid {
+            key: path.display().to_string(),
+            reason: "a value in redb holds at most 3 GiB",
+        },
         redb::Error::PreviousIo => io_at(path)(io::Error::other(error.to_string())),
         _ => {
             StoreError::Unreadable { place: path.display().to_string(), reason: error.to_string() }

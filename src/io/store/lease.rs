@@ -18,20 +18,26 @@ impl Lease {
     ///
     /// Read what the lease guards after this returns: only then can its last owner not change it.
     pub fn claim(store: &dyn Store, key: &str) -> Result<Self, StoreError> {
+        Ok(Self::claim_all(store, &[key.to_owned()])?.remove(0))
+    }
+
+    /// Takes the leases under distinct `keys` in one transaction.
+    pub(crate) fn claim_all(store: &dyn Store, keys: &[String]) -> Result<Vec<Self>, StoreError> {
         loop {
-            let stored = store.get(key)?;
-            let epoch = match &stored {
-                None => 1,
-                Some(value) => next_epoch(value).ok_or_else(|| StoreError::Unreadable {
+            let (mut leases, mut claims) = (Vec::new(), Transaction::new());
+            for (key, stored) in keys.iter().zip(store.get_many(keys)?) {
+                let epoch = stored.as_deref().map_or(Some(1), next_epoch);
+                let epoch = epoch.ok_or_else(|| StoreError::Unreadable {
                     place: format!("`{key}`"),
                     reason: "it is not a lease that this release knows".to_owned(),
-                })?,
-            };
-            let lease = Self { key: key.to_owned(), epoch };
-            let claim = Transaction::new().expect(key, stored.as_deref()).put(key, lease.value());
-            match store.commit(&claim) {
+                })?;
+                let lease = Self { key: key.clone(), epoch };
+                claims = claims.expect(key, stored.as_deref()).put(key, lease.value());
+                leases.push(lease);
+            }
+            match store.commit(&claims) {
                 Err(StoreError::Conflict { .. }) => continue,
-                outcome => return outcome.map(|()| lease),
+                outcome => return outcome.map(|()| leases),
             }
         }
     }

@@ -55,6 +55,14 @@ pub trait Store: Debug + Send + Sync {
     /// The value of `key`, reflecting every commit that returned before this call.
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError>;
 
+    /// The value of each key, in order. Like [`list`](Self::list), this is not a snapshot.
+    ///
+    /// By default it calls [`get`](Self::get) for each. A store across a network should send all its
+    /// requests before it waits for an answer.
+    fn get_many(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
+        keys.iter().map(|key| self.get(key)).collect()
+    }
+
     /// The values directly under `folder`, by their last name.
     ///
     /// This is not a snapshot: it may show part of a commit that runs at the same time.

@@ -73,6 +73,13 @@ impl Transaction {
         Ok(())
     }
 
+    /// The keys that [`check`](Self::check) reads.
+    #[cfg(feature = "zookeeper")]
+    pub(super) fn condition_keys(&self) -> impl Iterator<Item = &str> {
+        let leases = self.leases.iter().map(|(key, _)| key.as_str());
+        leases.chain(self.expected.iter().map(|(key, _)| key.as_str()))
+    }
+
     /// For implementers of [`Store`](super::Store): each written key, in order, with its new value,
     /// or `None` to remove it.
     pub fn writes(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {

@@ -1,6 +1,7 @@
 mod session;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, Stat};
@@ -20,11 +21,12 @@ const MAX_ATTEMPTS: usize = 100;
 /// A store in ZooKeeper, for progress that several hosts share.
 ///
 /// The key `a/b` is the node `<root>/a/b`, and its value is that node's data, byte for byte. The
-/// store connects on first use, and opens a new session when its last one has expired. One
-/// transaction holds at most 1,000,000 bytes.
+/// store connects on first use, and opens a new session when its last one has expired. All stores of
+/// a process that have the same servers and timeout share that session. One transaction holds at most
+/// 1,000,000 bytes.
 #[derive(Debug)]
 pub struct ZooKeeperStore {
-    session: Session,
+    session: Arc<Session>,
     /// Empty, or a path with no slash at its end.
     root: String,
 }
@@ -51,37 +53,41 @@ impl ZooKeeperStore {
             "" => String::new(),
             root => check_key(root).map(|()| format!("/{root}"))?,
         };
-        Ok(Self { session: Session::new(servers, timeout), root })
+        Ok(Self { session: Session::shared(servers, timeout), root })
     }
 
     fn path(&self, key: &str) -> String {
         format!("{}/{key}", self.root)
     }
 
-    fn read(&self, path: &str) -> Result<Node, StoreError> {
+    /// Reads the nodes in one round trip: requests are sent when they are made, and served in order.
+    fn read(&self, paths: &[String]) -> Result<Vec<Node>, StoreError> {
+        let Some(first) = paths.first() else { return Ok(Vec::new()) };
         self.session.run(async |client| {
-            // A follower may lag behind a commit made through another server. Requests are sent
-            // when they are made and served in order, so this costs no second round trip.
-            let (synced, node) = (client.sync(path), client.get_data(path));
+            // A follower may lag behind a commit made through another server.
+            let synced = client.sync(first);
+            let reads: Vec<_> = paths.iter().map(|path| client.get_data(path)).collect();
             synced.await?;
-            if_present(node.await)
+            let mut nodes = Vec::with_capacity(reads.len());
+            for read in reads {
+                nodes.push(if_present(read.await)?);
+            }
+            Ok(nodes)
         })
     }
 
     /// Reads what the transaction touches, then writes on condition that none of it has changed.
     /// Returns `false` if some of it had.
     fn try_commit(&self, transaction: &Transaction) -> Result<bool, StoreError> {
-        let mut conditions = BTreeMap::new();
-        transaction.check(|key| {
-            let path = self.path(key);
-            if !conditions.contains_key(&path) {
-                conditions.insert(path.clone(), self.read(&path)?);
-            }
-            Ok(conditions[&path].clone().and_then(value_of))
-        })?;
+        let paths = transaction.condition_keys().map(|key| check_key(key).map(|()| self.path(key)));
+        let paths = paths.collect::<Result<Vec<_>, _>>()?;
+        let nodes = self.read(&paths)?;
+        let conditions: BTreeMap<_, _> = paths.into_iter().zip(nodes).collect();
+        transaction.check(|key| Ok(conditions[&self.path(key)].clone().and_then(value_of)))?;
         let writes = transaction.writes().map(|(key, value)| (self.path(key), value)).collect();
         let plan = Plan { conditions, writes };
-        if plan.request_bytes() > MAX_REQUEST_BYTES {
+        let chroot = self.session.run(async |client| Ok(client.path().to_owned()))?;
+        if plan.request_bytes(&chroot) > MAX_REQUEST_BYTES {
             let largest = transaction.writes().max_by_key(|(_, value)| value.map(<[u8]>::len));
             return Err(StoreError::Invalid {
                 key: largest.unwrap_or_default().0.to_owned(),
@@ -89,6 +95,9 @@ impl ZooKeeperStore {
             });
         }
         self.session.run(async |client| match plan.apply(client).await {
+            Err(Error::NoNode) if client.check_stat("/").await?.is_none() => {
+                Err(Error::BadArguments(&"the chroot does not exist"))
+            }
             Err(Error::BadVersion | Error::NodeExists | Error::NoNode | Error::NotEmpty) => {
                 Ok(false)
             }
@@ -100,23 +109,26 @@ impl ZooKeeperStore {
 impl Store for ZooKeeperStore {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
         check_key(key)?;
-        Ok(self.read(&self.path(key))?.and_then(value_of))
+        Ok(self.read(&[self.path(key)])?.remove(0).and_then(value_of))
+    }
+
+    fn get_many(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
+        let paths = keys.iter().map(|key| check_key(key).map(|()| self.path(key)));
+        let nodes = self.read(&paths.collect::<Result<Vec<_>, _>>()?)?;
+        Ok(nodes.into_iter().map(|node| node.and_then(value_of)).collect())
     }
 
     fn list(&self, folder: &str) -> Result<BTreeMap<String, Vec<u8>>, StoreError> {
         check_key(folder)?;
         let path = self.path(folder);
-        self.session.run(async |client| {
-            client.sync(&path).await?;
-            let names = if_present(client.list_children(&path).await)?.unwrap_or_default();
-            let paths: Vec<_> = names.iter().map(|name| format!("{path}/{name}")).collect();
-            let reads: Vec<_> = paths.iter().map(|path| client.get_data(path)).collect();
-            let mut children = BTreeMap::new();
-            for (name, read) in names.into_iter().zip(reads) {
-                children.extend(if_present(read.await)?.and_then(value_of).map(|it| (name, it)));
-            }
-            Ok(children)
-        })
+        let names = self.session.run(async |client| {
+            let (synced, names) = (client.sync(&path), client.list_children(&path));
+            synced.await?;
+            Ok(if_present(names.await)?.unwrap_or_default())
+        })?;
+        let paths: Vec<_> = names.iter().map(|name| format!("{path}/{name}")).collect();
+        let children = names.into_iter().zip(self.read(&paths)?);
+        Ok(children.filter_map(|(name, node)| Some((name, value_of(node?)?))).collect())
     }
 
     fn commit(&self, transaction: &Transaction) -> Result<(), StoreError> {
@@ -155,10 +167,11 @@ impl Plan<'_> {
         named.flat_map(|path| ancestors(path).chain([path.as_str()])).collect()
     }
 
-    fn request_bytes(&self) -> usize {
+    /// The client puts its chroot before every path that it sends.
+    fn request_bytes(&self, chroot: &str) -> usize {
         let named = self.paths().into_iter().chain(self.conditions.keys().map(String::as_str));
         let values = self.writes.values().flatten().map(|value| value.len());
-        named.map(|path| path.len() + OPERATION_BYTES).chain(values).sum()
+        named.map(|path| chroot.len() + path.len() + OPERATION_BYTES).chain(values).sum()
     }
 
     async fn apply(&self, client: &Client) -> Result<(), Error> {

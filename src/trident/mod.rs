@@ -52,7 +52,7 @@ pub use builder::TridentBuilder;
 pub use error::TridentError;
 pub use guarantee::{Guarantee, Kind};
 pub use spout::{
-    BatchCoordinator, BatchEmitter, BatchSpout, Batches, FileRange, Files, Opaque,
+    BatchCoordinator, BatchEmitter, BatchSpout, Batches, Emission, FileRange, Files, Opaque,
     PartitionedSpout, Readiness, ReplayableSpout, SpoutContext, Transactional, TridentSpout,
 };
 pub use state::{BackingMap, MapState, MemoryMap, State, StoreMap, Stored};

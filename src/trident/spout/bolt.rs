@@ -1,54 +1,127 @@
 //! The bolt around a spout's emitter.
+//!
+//! It emits one part of a batch in each turn, and wakes itself for the next. The engine delays that call
+//! while the task's output waits for room, so memory holds one part however large the batch is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
 
-use super::{BatchEmitter, TridentSpout};
+use super::{BatchEmitter, Emission, TridentSpout};
 use crate::engine::base::Failure;
-use crate::engine::component::{BasicBolt, Component, Emitter, TaskContext};
+use crate::engine::component::{
+    BasicBolt, Bolt, Component, DetachedReceipt, Emitter, Receipt, TaskContext,
+};
 use crate::engine::tuple::Input;
 use crate::trident::Batch;
 use crate::trident::batch::{Announcer, Commit, Start, Step, Success};
 use crate::trident::progress::Codec;
 
+/// How often within one message timeout an advancing task restarts that of its batches.
+const RESETS_PER_TIMEOUT: u32 = 8;
+
 pub(in crate::trident) struct EmitterBolt<S: TridentSpout> {
     emitter: S::Emitter,
     codec: Codec,
     announcer: Announcer,
+    /// The batch that is being emitted, and those that wait for it: one for each transaction in flight.
+    queue: VecDeque<Queued<S::Metadata>>,
+    timeouts_reset_at: Option<Instant>,
     /// The last attempt at each transaction in flight, if it was emitted in full.
     emitted: BTreeMap<u64, Batch>,
 }
 
+struct Queued<M> {
+    batch: Batch,
+    oldest_txid: u64,
+    /// `None` once the first part has been emitted.
+    metadata: Option<M>,
+    receipt: DetachedReceipt,
+}
+
 impl<S: TridentSpout> EmitterBolt<S> {
     pub(in crate::trident) fn new(emitter: S::Emitter) -> Self {
-        let codec = Codec::of::<S::Metadata>();
-        Self { emitter, codec, announcer: Announcer::new(), emitted: BTreeMap::new() }
+        let (codec, announcer) = (Codec::of::<S::Metadata>(), Announcer::new());
+        let (queue, timeouts_reset_at, emitted) = Default::default();
+        Self { emitter, codec, announcer, queue, timeouts_reset_at, emitted }
+    }
+
+    /// Emits a part of the oldest batch. After an error, that batch has failed.
+    fn advance(&mut self, out: &mut Emitter<S::Output>) -> Result<(), Failure> {
+        let Some(mut oldest) = self.queue.pop_front() else { return Ok(()) };
+        let (batch, emission) = (oldest.batch, self.emit_part(&mut oldest, out));
+        match emission {
+            Ok(Emission::Partial) => self.queue.push_front(oldest),
+            Ok(Emission::Complete) => oldest.receipt.ack(),
+            Err(_) => oldest.receipt.fail(),
+        }
+        if !self.queue.is_empty() {
+            self.reset_timeouts(out.context());
+            out.context().waker().wake_by_ref();
+        }
+        emission.map(drop).inspect_err(|failure| {
+            tracing::warn!(task = ?out.context(), %batch, %failure, "failing a batch");
+        })
+    }
+
+    fn emit_part(
+        &mut self,
+        Queued { batch, oldest_txid, metadata, receipt }: &mut Queued<S::Metadata>,
+        out: &mut Emitter<S::Output>,
+    ) -> Result<Emission, Failure> {
+        let (batch, parent) = (*batch, receipt.lineage());
+        let out = &mut out.anchored(&parent);
+        let emission = match metadata.take() {
+            Some(metadata) => {
+                self.emitted.retain(|txid, _| (*oldest_txid..batch.txid).contains(txid));
+                self.announcer.oldest_txid = *oldest_txid;
+                self.announcer.announce(batch, Step::Open, out)?;
+                self.emitter.emit_first_part(batch, metadata, out)?
+            }
+            None => self.emitter.emit_next_part(batch, out)?,
+        };
+        if emission == Emission::Complete {
+            self.emitted.insert(batch.txid, batch);
+            self.announcer.announce(batch, Step::End, out)?;
+        }
+        Ok(emission)
+    }
+
+    /// A batch takes longer the more partitions it has, and that alone must not have it replayed.
+    fn reset_timeouts(&mut self, context: &TaskContext) {
+        let (Some(timeout), now) = (context.message_timeout(), context.now()) else { return };
+        if self.timeouts_reset_at.is_none_or(|last| now - last >= timeout / RESETS_PER_TIMEOUT) {
+            self.timeouts_reset_at = Some(now);
+            self.queue.iter().for_each(|queued| queued.receipt.reset_timeout());
+        }
     }
 }
 
 impl<S: TridentSpout> Component for EmitterBolt<S> {
     type Output = S::Output;
 
+    fn wake(&mut self, out: &mut Emitter<S::Output>) -> Result<(), Failure> {
+        self.advance(out).or_else(|failure| if failure.is_fatal() { Err(failure) } else { Ok(()) })
+    }
+
     fn close(&mut self, _: &TaskContext) -> Result<(), Failure> {
         self.emitter.close()
     }
 }
 
-impl<S: TridentSpout> BasicBolt<Start> for EmitterBolt<S> {
+impl<S: TridentSpout> Bolt<Start> for EmitterBolt<S> {
     fn execute(
         &mut self,
         start: Input<Start>,
+        receipt: Receipt,
         out: &mut Emitter<S::Output>,
     ) -> Result<(), Failure> {
         let (batch, oldest_txid) = (Batch::from(&start.batch), start.oldest_txid.to_native());
         let metadata = self.codec.decode("metadata", &start.metadata).map_err(Failure::fatal)?;
-        self.emitted.retain(|txid, _| (oldest_txid..batch.txid).contains(txid));
-        self.announcer.oldest_txid = oldest_txid;
-        self.announcer.announce(batch, Step::Open, out)?;
-        self.emitter.emit_batch(batch, metadata, out).inspect_err(|failure| {
-            tracing::warn!(task = ?out.context(), %batch, %failure, "failing a batch");
-        })?;
-        self.emitted.insert(batch.txid, batch);
-        Ok(self.announcer.announce(batch, Step::End, out)?)
+        let (metadata, receipt) = (Some(metadata), receipt.detach());
+        // A replay takes the place of its own last attempt, and of all later transactions.
+        self.queue.retain(|queued| (oldest_txid..batch.txid).contains(&queued.batch.txid));
+        self.queue.push_back(Queued { batch, oldest_txid, metadata, receipt });
+        if self.queue.len() == 1 { self.advance(out) } else { Ok(()) }
     }
 }
 

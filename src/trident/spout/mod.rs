@@ -4,8 +4,10 @@ mod batch;
 mod bolt;
 mod file;
 mod ordinary;
+mod partition;
+mod partition_coordinator;
+mod partition_executor;
 mod partitioned;
-mod partitioned_executor;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,6 +101,26 @@ pub trait BatchEmitter<M, T: Tuple>: 'static {
         out: &mut Emitter<T>,
     ) -> Result<(), Failure>;
 
+    /// What Trident calls to emit the share. By default that is [`emit_batch`](Self::emit_batch).
+    ///
+    /// All that one call emits waits in memory until the next operation has taken it. So an emitter with
+    /// large shares emits only a first part here, and the others in
+    /// [`emit_next_part`](Self::emit_next_part).
+    fn emit_first_part(
+        &mut self,
+        batch: Batch,
+        metadata: M,
+        out: &mut Emitter<T>,
+    ) -> Result<Emission, Failure> {
+        self.emit_batch(batch, metadata, out).map(|()| Emission::Complete)
+    }
+
+    /// Goes on with a share that is [partial](Emission::Partial), once the last part has found room. An
+    /// earlier batch may commit between two parts, and a replay may take the place of the rest.
+    fn emit_next_part(&mut self, batch: Batch, out: &mut Emitter<T>) -> Result<Emission, Failure> {
+        Ok(Emission::Complete)
+    }
+
     /// For a [committer](TridentSpout::is_committer): `batch` commits, and is the attempt that this
     /// emitter emitted last for its transaction. The commit may still fail elsewhere.
     fn commit(&mut self, batch: Batch) -> Result<(), Failure> {
@@ -114,6 +136,16 @@ pub trait BatchEmitter<M, T: Tuple>: 'static {
     fn close(&mut self) -> Result<(), Failure> {
         Ok(())
     }
+}
+
+/// How much of its share of a batch an emitter has emitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Emission {
+    /// Another part follows.
+    Partial,
+    /// All of it.
+    Complete,
 }
 
 /// Whether a spout has a new batch. Sooner answers compare less.
@@ -154,7 +186,8 @@ impl SpoutContext {
         &self.store
     }
 
-    /// The spout's folder in the store. Trident uses `master`, `committed` and `batches` in it.
+    /// The spout's folder in the store. Trident uses `master`, `group`, `committed` and `batches` in it, and
+    /// for a partitioned source `owners` and `partitions`.
     pub fn folder(&self) -> &str {
         &self.folder
     }

@@ -1,6 +1,7 @@
 //! Sources that consist of partitions, each read from a position.
 
-use super::partitioned_executor::{OpaqueExecutor, PartitionCoordinator, TransactionalExecutor};
+use super::partition_coordinator::PartitionCoordinator;
+use super::partition_executor::{OpaqueExecutor, TransactionalExecutor};
 use super::{Readiness, SpoutContext, TridentSpout};
 use crate::engine::base::Failure;
 use crate::engine::component::Emitter;
@@ -17,6 +18,22 @@ pub trait PartitionedSpout: Clone + Send + 'static {
     type Output: Tuple;
     /// What a batch took from one partition.
     type Position: Storable;
+
+    /// Called first on the coordinator's clone. The context's waker makes Trident ask for readiness again.
+    fn open_coordinator(&mut self, context: &SpoutContext) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Called first on each task's clone.
+    fn open_emitter(&mut self, context: &SpoutContext) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// On the coordinator: whether the new transaction `txid` may start. Only if so are the partitions
+    /// asked whether they are [ready](Self::is_ready).
+    fn is_batch_ready(&mut self, txid: u64) -> Result<Readiness, Failure> {
+        Ok(Readiness::Ready)
+    }
 
     /// On the coordinator: the partitions for a new batch. It is called often. A changed list takes
     /// effect once the batches in flight have committed.
@@ -45,6 +62,9 @@ pub trait PartitionedSpout: Clone + Send + 'static {
     }
 
     /// Emits a batch's worth of the records that follow `previous`, perhaps none, and says which.
+    ///
+    /// What it emits waits in memory until the next operation has taken it. Only then is the task's next
+    /// partition asked.
     fn emit_new(
         &mut self,
         batch: Batch,
@@ -52,6 +72,11 @@ pub trait PartitionedSpout: Clone + Send + 'static {
         previous: Option<&Self::Position>,
         out: &mut Emitter<Self::Output>,
     ) -> Result<Self::Position, Failure>;
+
+    /// Called last, on the coordinator's clone and on each task's.
+    fn close(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// As [`TridentSpout::may_block`].
     fn may_block(&self) -> bool {
@@ -92,11 +117,11 @@ impl<S: ReplayableSpout> TridentSpout for Transactional<S> {
     }
 
     fn coordinator(&self, context: &SpoutContext) -> Result<Self::Coordinator, Failure> {
-        Ok(PartitionCoordinator::new(self.0.clone(), self.kind(), context))
+        PartitionCoordinator::open(self.0.clone(), self.kind(), context)
     }
 
     fn emitter(&self, context: &SpoutContext) -> Result<Self::Emitter, Failure> {
-        Ok(TransactionalExecutor::new(self.0.clone(), context))
+        TransactionalExecutor::open(self.0.clone(), context)
     }
 
     fn may_block(&self) -> bool {
@@ -115,11 +140,11 @@ impl<S: PartitionedSpout> TridentSpout for Opaque<S> {
     }
 
     fn coordinator(&self, context: &SpoutContext) -> Result<Self::Coordinator, Failure> {
-        Ok(PartitionCoordinator::new(self.0.clone(), self.kind(), context))
+        PartitionCoordinator::open(self.0.clone(), self.kind(), context)
     }
 
     fn emitter(&self, context: &SpoutContext) -> Result<Self::Emitter, Failure> {
-        Ok(OpaqueExecutor::new(self.0.clone(), context))
+        OpaqueExecutor::open(self.0.clone(), context)
     }
 
     fn is_committer(&self) -> bool {

@@ -11,7 +11,7 @@ use microburst::transport::{Handshake, SendError};
 
 use crate::console::{self, Problems, say};
 use crate::input::{self, BLOCK_BYTES};
-use crate::lines::LineParser;
+use crate::lines::{self, LineParser};
 use crate::message::Message;
 use crate::net::{Address, Patience, Sender, Wire};
 use crate::signal::{self, POLL_INTERVAL};
@@ -90,11 +90,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 /// Blocks of the input and then an empty one. A read may block for good, and signals must not wait.
-fn read_in_background(
-    mut source: impl Read + Send + 'static,
-) -> mpsc::Receiver<io::Result<Vec<u8>>> {
+fn read_in_background(source: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Vec<u8>>> {
     let (sender, blocks) = mpsc::sync_channel(4);
     std::thread::spawn(move || {
+        let mut source = match lines::as_utf8(source) {
+            Ok(text) => text,
+            Err(error) => return drop(sender.send(Err(error))),
+        };
         let mut buffer = vec![0; BLOCK_BYTES];
         loop {
             let block = source.read(&mut buffer).map(|len| buffer[..len].to_vec());

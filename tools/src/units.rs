@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-/// A number of seconds, or a number with `ms`, `s`, `m` or `h` behind it.
+use jiff::{SignedDuration, Timestamp};
+
+/// A number of seconds, or a duration with its units, such as `250ms` or `1h30m`.
 pub(crate) fn parse_seconds(text: &str) -> Result<Duration, String> {
-    let units = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
-    let with_unit = units.iter().find_map(|&(unit, scale)| Some((text.strip_suffix(unit)?, scale)));
-    let (number, scale) = with_unit.unwrap_or((text, 1.0));
-    let seconds = number.parse().ok().map(|number: f64| number * scale);
-    // A century, so that adding it to a clock cannot overflow.
-    let seconds = seconds.filter(|seconds| (0.0..3.2e9).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| "expected seconds, such as 2.5".into())
+    /// So that adding a duration to a clock cannot overflow.
+    const CENTURY: Duration = Duration::from_secs(3_200_000_000);
+    let duration = match text.strip_suffix('s').unwrap_or(text).parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => text.parse::<SignedDuration>().ok().and_then(|it| it.try_into().ok()),
+    };
+    duration.filter(|&it| it < CENTURY).ok_or_else(|| "expected seconds, such as 2.5".into())
 }
 
 pub(crate) fn parse_positive(text: &str) -> Result<f64, String> {
@@ -59,21 +61,8 @@ fn scaled(mut value: f64, units: &[&str]) -> String {
 
 /// Nanoseconds since the Unix epoch, as a date and a time of day.
 pub(crate) fn utc(nanos: u64) -> String {
-    let is_leap = |y: u64| y.is_multiple_of(4) && (!y.is_multiple_of(100) || y.is_multiple_of(400));
-    let (seconds, millis) = (nanos / 1_000_000_000, nanos / 1_000_000 % 1000);
-    let (mut days, mut year, mut month) = (seconds / 86_400, 1970, 1);
-    loop {
-        let february = 28 + u64::from(is_leap(year));
-        let month_days = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month - 1];
-        if days < month_days {
-            break;
-        }
-        days -= month_days;
-        (year, month) = if month == 12 { (year + 1, 1) } else { (year, month + 1) };
-    }
-    let (day, hour, minute, second) =
-        (days + 1, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    format!("{year}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}.{millis:03} UTC")
+    let time = Timestamp::UNIX_EPOCH + Duration::from_nanos(nanos);
+    time.strftime("%F %T%.3f UTC").to_string()
 }
 
 #[cfg(test)]
@@ -90,6 +79,7 @@ mod tests {
     #[test]
     fn seconds_take_units_and_refuse_nonsense() {
         assert_eq!(parse_seconds("250ms"), parse_seconds("0.25"));
+        assert_eq!(parse_seconds("0.5h"), parse_seconds("1.8e3s"));
         assert_eq!(parse_seconds("2m"), Ok(Duration::from_secs(120)));
         assert!(["-1", "nan", "inf", "1e300", ""].iter().all(|text| parse_seconds(text).is_err()));
     }

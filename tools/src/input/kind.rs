@@ -4,8 +4,7 @@ use anyhow::{Result, bail};
 use microburst::recording;
 use microburst::transport::Protocol;
 
-use crate::lines::Encoding;
-use crate::stream;
+use crate::{lines, stream};
 
 pub(super) const HEAD_BYTES: u64 = 512;
 
@@ -32,10 +31,7 @@ impl Kind {
             [0x28, 0xb5, 0x2f, 0xfd, ..] => {
                 bail!("compressed with zstd: pipe it in through zstdcat, as file -")
             }
-            [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
-                bail!("UTF-32 text: save it as UTF-8")
-            }
-            _ if Encoding::of(head) != Encoding::Utf8 => Self::Lines,
+            _ if lines::utf16_of(head).is_some() => Self::Lines,
             _ if is_text(head) => Self::Lines,
             _ if is_stream(head) => Self::Stream(stream::protocol_of(head[0])),
             _ => bail!("not a recording, a packet capture, a raw stream or message lines"),

@@ -14,7 +14,7 @@ pub(crate) use kind::Kind;
 
 use crate::capture;
 use crate::console::{Problems, say};
-use crate::lines::LineParser;
+use crate::lines::{self, LineParser};
 use crate::message::Visit;
 use crate::stream::Stream;
 use crate::units::counted;
@@ -74,7 +74,7 @@ impl Input {
             }
             Kind::Pcap | Kind::Pcapng => capture::read(source, self.port, problems, visit),
             Kind::Stream(_) => read_stream(source, problems, visit),
-            Kind::Lines => read_lines(source, problems, visit),
+            Kind::Lines => read_lines(lines::as_utf8(source)?, problems, visit),
         }
     }
 

@@ -5,18 +5,16 @@ use microburst::transport::SendError;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::encoding::Transcoder;
 use crate::console::Problems;
 use crate::message::{Message, Visit};
 
 /// The hex of the largest message that the transport takes, and room for the other keys.
 const MAX_LINE_BYTES: usize = 257 << 20;
 
-/// Takes text in pieces of any size. A line that is bad, or that the visitor fails with a
+/// Takes UTF-8 in pieces of any size. A line that is bad, or that the visitor fails with a
 /// [`SendError`], is reported by its number and skipped.
 #[derive(Default)]
 pub(crate) struct LineParser {
-    transcoder: Transcoder,
     text: Vec<u8>,
     /// How much of `text` is known to hold no line end.
     searched: usize,
@@ -34,7 +32,7 @@ impl LineParser {
         problems: &mut Problems,
         visit: &mut Visit<'_>,
     ) -> Result<()> {
-        self.transcoder.feed(bytes, bytes.is_empty(), &mut self.text);
+        self.text.extend_from_slice(bytes);
         if bytes.is_empty() {
             self.text.push(b'\n');
         }
@@ -132,6 +130,8 @@ fn decode_hex(hex: &str, bytes: &mut Vec<u8>) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
 
     #[test]
@@ -149,7 +149,9 @@ mod tests {
         for (file, size) in files.iter().flat_map(|file| (1..9).map(move |size| (file, size))) {
             let (mut parser, mut problems) = (LineParser::default(), Problems::silent());
             let mut found = Vec::new();
-            for piece in file.chunks(size).chain([&[][..]]) {
+            let mut text = Vec::new();
+            crate::lines::as_utf8(&file[..]).unwrap().read_to_end(&mut text).unwrap();
+            for piece in text.chunks(size).chain([&[][..]]) {
                 let mut keep = |message: Message<'_>| {
                     found.push((message.task, message.payload.to_vec()));
                     Ok(())

@@ -1,38 +1,127 @@
 //! Prints message lines.
 
 use anyhow::Result;
+use microburst::kryo::StormTuple;
+use serde::{Serialize, Serializer};
 
+use crate::console;
+use crate::json::{self, Hex, Limited};
 use crate::message::Message;
-use crate::tuples::Decoder;
-use crate::{console, json};
+use crate::tuples::{Batch, Contents, Decoder, Ignored, List, StreamName};
 
 #[derive(Default)]
 pub(crate) struct LinePrinter {
-    unwritten: String,
+    unwritten: Vec<u8>,
     decoder: Decoder,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    task: i64,
+    payload: Hex<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    connection: Option<u64>,
+    #[serde(flatten)]
+    origin: Option<Origin>,
+    #[serde(flatten)]
+    decoded: Option<Decoded<'a>>,
+}
+
+/// Where a worker's batch came from.
+#[derive(Serialize)]
+struct Origin {
+    stream: String,
+    source_task: u16,
+}
+
+/// A line's last key.
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Decoded<'a> {
+    Control(bool),
+    #[serde(serialize_with = "serialize_tuples")]
+    Tuples(&'a Batch<'a>),
+    Tuple(StormFields<'a>),
+    Load(List<'a>),
+    Undecoded(String),
+}
+
+#[derive(Serialize)]
+struct StormFields<'a> {
+    source_task: i32,
+    stream: u32,
+    /// As text, since most JSON readers would round these random 64-bit ids.
+    anchors: Vec<[String; 2]>,
+    values: List<'a>,
 }
 
 impl LinePrinter {
     const BUFFER_BYTES: usize = 64 << 10;
 
     pub(crate) fn print(&mut self, message: &Message<'_>) -> Result<()> {
-        let line = &mut self.unwritten;
-        json::push(line, format_args!(r#"{{"task":{},"payload":"#, message.task));
-        json::push_hex(line, message.payload);
-        if let Some(time_ns) = message.time_ns {
-            json::push(line, format_args!(r#","time_ns":{time_ns}"#));
-            if let Some(connection) = message.connection {
-                json::push(line, format_args!(r#","connection":{}"#, connection.id));
-            }
-        }
-        self.decoder.describe(message, line);
-        line.push_str("}\n");
-        if line.len() >= Self::BUFFER_BYTES { self.flush() } else { Ok(()) }
+        write_line(&mut self.unwritten, message, &self.decoder.decode(message))?;
+        if self.unwritten.len() >= Self::BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
     pub(crate) fn flush(&mut self) -> Result<()> {
-        let outcome = console::print(self.unwritten.as_bytes());
+        let outcome = console::print(&self.unwritten);
         self.unwritten.clear();
         outcome
     }
+}
+
+pub(crate) fn write_line(
+    out: &mut Vec<u8>,
+    message: &Message<'_>,
+    contents: &Contents<'_>,
+) -> Result<()> {
+    let nothing = Ignored::default();
+    let Message { time_ns, connection, task, payload } = *message;
+    let mut line = Line {
+        task,
+        payload: Hex(payload),
+        time_ns,
+        connection: time_ns.and(connection).map(|connection| connection.id),
+        origin: match contents {
+            Contents::Batch(Batch { archives, .. }) => Some(Origin {
+                stream: StreamName::of(archives.stream).to_string(),
+                source_task: archives.source.0,
+            }),
+            _ => None,
+        },
+        decoded: match contents {
+            Contents::Opaque => None,
+            Contents::Control => Some(Decoded::Control(true)),
+            Contents::Batch(batch) => Some(Decoded::Tuples(batch)),
+            Contents::Storm(tuple) => Some(Decoded::Tuple(StormFields::of(tuple, &nothing))),
+            Contents::Load(load) => Some(Decoded::Load(List(load, &nothing))),
+            Contents::Undecoded(why) => Some(Decoded::Undecoded(why.clone())),
+        },
+    };
+    let start = out.len();
+    if let Err(why) = json::write(Limited::for_payload(out, payload.len()), &line) {
+        out.truncate(start);
+        line.decoded = Some(Decoded::Undecoded(why.to_string()));
+        json::write(&mut *out, &line)?;
+    }
+    out.push(b'\n');
+    Ok(())
+}
+
+impl<'a> StormFields<'a> {
+    fn of(tuple: &'a StormTuple, ignored: &'a Ignored) -> Self {
+        let anchors = tuple.anchors.iter().map(|it| [it.root, it.edge].map(|id| id.to_string()));
+        Self {
+            source_task: tuple.source_task,
+            stream: tuple.stream,
+            anchors: anchors.collect(),
+            values: List(&tuple.values, ignored),
+        }
+    }
+}
+
+fn serialize_tuples<S: Serializer>(batch: &Batch<'_>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(batch.tuples(&Ignored::default()))
 }

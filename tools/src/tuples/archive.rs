@@ -1,162 +1,176 @@
 //! An rkyv archive as JSON, by its schema alone. The bytes are not trusted.
 
 use microburst::tuple::{MAX_DEPTH, Primitive};
+use serde::ser::{Error, Serialize, SerializeMap, Serializer};
 
+use super::ignored::Ignored;
 use super::layout::{Field, Kind, Layout, TypeId};
-use crate::json::{push, push_float, push_hex, push_string};
+use crate::json::{Float, Hex};
 
-type Outcome<T = ()> = Result<T, &'static str>;
+type Outcome<T> = Result<T, &'static str>;
 
 const OUT_OF_BOUNDS: &str = "a part of the tuple lies outside its bytes";
 /// Inline nesting counts here too, which it does not towards the engine's limit.
 const MAX_NESTING: usize = 4 * MAX_DEPTH;
 
-/// Appends the archive's value to `out`, which may grow to `limit` bytes. Pointers may share their
-/// targets and items may be empty, so an archive's own size bounds nothing.
-pub(super) fn push_archive(
-    out: &mut String,
-    layout: &Layout,
-    bytes: &[u8],
-    limit: usize,
-) -> Outcome {
-    let root = bytes.len().checked_sub(layout.extents[0].size).ok_or(OUT_OF_BOUNDS)?;
-    Walk { layout, bytes, out, limit }.value(0, root, 0)
+/// Write it to a [`Limited`](crate::json::Limited), since its text can be of any size.
+pub(super) struct Archive<'a> {
+    pub(super) layout: &'a Layout,
+    pub(super) bytes: &'a [u8],
+    pub(super) ignored: &'a Ignored,
 }
 
-struct Walk<'a> {
-    layout: &'a Layout,
-    bytes: &'a [u8],
-    out: &'a mut String,
-    limit: usize,
+/// A value inside an archive.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    archive: &'a Archive<'a>,
+    of: TypeId,
+    at: usize,
+    depth: usize,
 }
 
-impl<'a> Walk<'a> {
-    fn value(&mut self, id: TypeId, at: usize, depth: usize) -> Outcome {
+/// The fields of a struct or a variant, the first of which is at least `offset` bytes into it.
+struct Record<'a> {
+    whole: Part<'a>,
+    fields: &'a [Field],
+    offset: usize,
+}
+
+impl Serialize for Archive<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let root = self.bytes.len().checked_sub(self.layout.extents[0].size);
+        let at = root.ok_or_else(|| S::Error::custom(OUT_OF_BOUNDS))?;
+        Part { archive: self, of: 0, at, depth: 0 }.serialize(serializer)
+    }
+}
+
+impl Serialize for Part<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.write(serializer).map_err(S::Error::custom)?
+    }
+}
+
+/// The outer error is the archive's fault, and the inner one comes from the serializer.
+type Written<S> = Outcome<Result<<S as Serializer>::Ok, <S as Serializer>::Error>>;
+
+impl Part<'_> {
+    fn inner(self, of: TypeId, at: usize) -> Self {
+        Self { of, at, depth: self.depth + 1, ..self }
+    }
+
+    fn write<S: Serializer>(self, serializer: S) -> Written<S> {
+        let Self { archive, of, at, depth } = self;
         if depth > MAX_NESTING {
             return Err("the tuple nests too deeply");
         }
-        if self.out.len() > self.limit {
-            return Err("the tuple is far larger as text than as bytes");
-        }
-        let depth = depth + 1;
-        self.slice(at, self.layout.extents[id].size)?;
-        match &self.layout.types[id] {
-            Kind::Primitive(primitive) => self.primitive(*primitive, at),
+        let Layout { types, extents } = archive.layout;
+        archive.slice(at, extents[of].size)?;
+        match &types[of] {
+            Kind::Primitive(primitive) => archive.primitive(*primitive, at, serializer),
             Kind::List(item) => {
-                let len = u32::from_le_bytes(self.array(at + 4)?) as usize;
-                self.items(*item, self.target(at, at)?, len, depth)
+                let len = u32::from_le_bytes(archive.array(at + 4)?) as usize;
+                self.inner(*item, archive.target(at, at)?).write_run(len, serializer)
             }
-            Kind::Array(item, len) => self.items(*item, at, *len, depth),
-            Kind::Boxed(inner) => self.value(*inner, self.target(at, at)?, depth),
-            Kind::Struct(fields) => self.fields(fields, at, 0, depth),
-            Kind::Option(inner) => match self.array(at)? {
-                [0] => self.primitive(Primitive::Unit, at),
-                [1] => self.value(*inner, at + self.layout.extents[*inner].align, depth),
+            Kind::Array(item, len) => self.inner(*item, at).write_run(*len, serializer),
+            Kind::Boxed(inner) => self.inner(*inner, archive.target(at, at)?).write(serializer),
+            Kind::Struct(fields) => {
+                Ok(Record { whole: self, fields, offset: 0 }.serialize(serializer))
+            }
+            Kind::Option(inner) => match archive.array(at)? {
+                [0] => Ok(serializer.serialize_none()),
+                [1] => self.inner(*inner, at + extents[*inner].align).write(serializer),
                 _ => Err("an option is neither some nor none"),
             },
             Kind::Enum(variants) => {
-                let [tag] = self.array(at)?;
+                let [tag] = archive.array(at)?;
                 let (name, fields) =
                     variants.get(usize::from(tag)).ok_or("an enum has no such variant")?;
-                if fields.is_empty() {
-                    push_string(self.out, name);
-                    return Ok(());
-                }
-                self.out.push('{');
-                self.key(name);
-                self.fields(fields, at, 1, depth)?;
-                self.out.push('}');
-                Ok(())
+                Ok(match fields.is_empty() {
+                    true => serializer.serialize_str(name),
+                    false => {
+                        serializer.collect_map([(name, Record { whole: self, fields, offset: 1 })])
+                    }
+                })
             }
         }
     }
 
-    /// Named fields make an object, unnamed ones an array, and a lone unnamed one stands bare.
-    fn fields(&mut self, fields: &[Field], at: usize, mut offset: usize, depth: usize) -> Outcome {
-        let named = fields.first().is_none_or(|field| field.name != "0");
-        let (open, close) = match fields.len() {
-            _ if named => ("{", "}"),
-            1 => ("", ""),
-            _ => ("[", "]"),
+    /// Writes `len` items, of which this is the first.
+    fn write_run<S: Serializer>(self, len: usize, serializer: S) -> Written<S> {
+        let Layout { types, extents } = self.archive.layout;
+        let size = extents[self.of].size;
+        let bytes = self.archive.slice(self.at, size.saturating_mul(len))?;
+        Ok(match types[self.of] {
+            Kind::Primitive(Primitive::U8) => Hex(bytes).serialize(serializer),
+            _ => serializer.collect_seq((0..len).map(|n| Self { at: self.at + n * size, ..self })),
+        })
+    }
+}
+
+/// Named fields make an object, unnamed ones an array, and a lone unnamed one stands bare.
+impl Serialize for Record<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { whole, fields, mut offset } = *self;
+        let mut place = |field: &Field| {
+            let extent = whole.archive.layout.extents[field.of];
+            let start = offset.next_multiple_of(extent.align);
+            offset = start + extent.size;
+            whole.inner(field.of, whole.at + start)
         };
-        self.out.push_str(open);
-        for (n, field) in fields.iter().enumerate() {
-            if n > 0 {
-                self.out.push(',');
+        match fields {
+            [only] if only.name == "0" => place(only).serialize(serializer),
+            [first, ..] if first.name == "0" => serializer.collect_seq(fields.iter().map(place)),
+            _ => {
+                let mut object = serializer.serialize_map(None)?;
+                for field in fields {
+                    let part = place(field);
+                    if !whole.archive.ignored.covers(&field.name) {
+                        object.serialize_entry(&field.name, &part)?;
+                    }
+                }
+                object.end()
             }
-            if named {
-                self.key(&field.name);
-            }
-            let extent = self.layout.extents[field.of];
-            offset = offset.next_multiple_of(extent.align);
-            self.value(field.of, at + offset, depth)?;
-            offset += extent.size;
         }
-        self.out.push_str(close);
-        Ok(())
     }
+}
 
-    fn key(&mut self, name: &str) {
-        push_string(self.out, name);
-        self.out.push(':');
-    }
-
-    fn items(&mut self, item: TypeId, at: usize, len: usize, depth: usize) -> Outcome {
-        let size = self.layout.extents[item].size;
-        let bytes = self.slice(at, size.saturating_mul(len))?;
-        if matches!(self.layout.types[item], Kind::Primitive(Primitive::U8)) {
-            push_hex(self.out, bytes);
-            return Ok(());
+impl<'a> Archive<'a> {
+    fn primitive<S: Serializer>(
+        &self,
+        primitive: Primitive,
+        at: usize,
+        serializer: S,
+    ) -> Written<S> {
+        macro_rules! read {
+            ($ty:ty) => {
+                <$ty>::from_le_bytes(self.array(at)?)
+            };
         }
-        self.out.push('[');
-        for n in 0..len {
-            if n > 0 {
-                self.out.push(',');
-            }
-            self.value(item, at + n * size, depth)?;
-        }
-        self.out.push(']');
-        Ok(())
-    }
-
-    fn primitive(&mut self, primitive: Primitive, at: usize) -> Outcome {
-        macro_rules! number {
-            ($push:ident, $ty:ty) => {{
-                let number = <$ty>::from_le_bytes(self.array(at)?);
-                $push(self.out, number)
-            }};
-        }
-        match primitive {
-            Primitive::Bool => match self.array(at)? {
-                [byte @ (0 | 1)] => push(self.out, byte == 1),
+        Ok(match primitive {
+            Primitive::Bool => match read!(u8) {
+                byte @ (0 | 1) => serializer.serialize_bool(byte == 1),
                 _ => return Err("a boolean is neither true nor false"),
             },
-            Primitive::Char => {
-                let c = char::from_u32(u32::from_le_bytes(self.array(at)?));
-                push_string(
-                    self.out,
-                    c.ok_or("a character is not Unicode")?.encode_utf8(&mut [0; 4]),
-                );
-            }
+            Primitive::Char => serializer
+                .serialize_char(char::from_u32(read!(u32)).ok_or("a character is not Unicode")?),
             Primitive::String => {
                 let text = str::from_utf8(self.string_bytes(at)?);
-                push_string(self.out, text.map_err(|_| "a string is not UTF-8")?);
+                serializer.serialize_str(text.map_err(|_| "a string is not UTF-8")?)
             }
-            Primitive::I8 => number!(push, i8),
-            Primitive::I16 => number!(push, i16),
-            Primitive::I32 => number!(push, i32),
-            Primitive::I64 => number!(push, i64),
-            Primitive::I128 => number!(push, i128),
-            Primitive::U8 => number!(push, u8),
-            Primitive::U16 => number!(push, u16),
-            Primitive::U32 => number!(push, u32),
-            Primitive::U64 => number!(push, u64),
-            Primitive::U128 => number!(push, u128),
-            Primitive::F32 => number!(push_float, f32),
-            Primitive::F64 => number!(push_float, f64),
-            _ => self.out.push_str("null"),
-        }
-        Ok(())
+            Primitive::I8 => serializer.serialize_i8(read!(i8)),
+            Primitive::I16 => serializer.serialize_i16(read!(i16)),
+            Primitive::I32 => serializer.serialize_i32(read!(i32)),
+            Primitive::I64 => serializer.serialize_i64(read!(i64)),
+            Primitive::I128 => serializer.serialize_i128(read!(i128)),
+            Primitive::U8 => serializer.serialize_u8(read!(u8)),
+            Primitive::U16 => serializer.serialize_u16(read!(u16)),
+            Primitive::U32 => serializer.serialize_u32(read!(u32)),
+            Primitive::U64 => serializer.serialize_u64(read!(u64)),
+            Primitive::U128 => serializer.serialize_u128(read!(u128)),
+            Primitive::F32 => Float(read!(f32)).serialize(serializer),
+            Primitive::F64 => Float(read!(f64)).serialize(serializer),
+            _ => serializer.serialize_unit(),
+        })
     }
 
     /// Up to 8 bytes lie in place, padded with 0xff. A first byte that UTF-8 cannot start with
@@ -190,6 +204,7 @@ mod tests {
     use microburst::{Retained, Tuple};
 
     use super::*;
+    use crate::json::{self, Limited};
 
     #[microburst::tuple]
     struct Order {
@@ -232,9 +247,11 @@ mod tests {
     }
 
     fn decode(schema: &Schema, bytes: &[u8]) -> Result<String, String> {
-        let mut out = String::new();
-        push_archive(&mut out, &Layout::of(schema)?, bytes, 100_000)?;
-        Ok(out)
+        let (layout, mut out) = (&Layout::of(schema)?, Vec::new());
+        let archive = Archive { layout, bytes, ignored: &Ignored::default() };
+        json::write(Limited::for_payload(&mut out, 0), &archive)
+            .map_err(|error| error.to_string())?;
+        Ok(String::from_utf8(out).unwrap())
     }
 
     fn archive<T: Tuple>(value: &T) -> Vec<u8> {

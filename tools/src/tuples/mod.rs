@@ -1,6 +1,7 @@
 //! What is inside payloads: Storm's Kryo tuples, and a worker's batches by their recorded schemas.
 
 mod archive;
+mod ignored;
 mod layout;
 mod values;
 
@@ -13,14 +14,42 @@ use microburst::traffic::{Catalog, StreamEntry, TrafficError, TupleBatch};
 use microburst::transport::{Handshake, Protocol};
 use microburst::tuple::Schema;
 use microburst::{Retained, Values};
+use serde::ser::{Error, Serialize, Serializer};
 
+use archive::Archive;
+pub(crate) use ignored::Ignored;
 use layout::Layout;
+pub(crate) use values::List;
 
-use crate::json::{push, push_joined, push_string};
 use crate::message::{LOAD_REPORT_TASK, Message};
 
-/// The most that a message's tuples may take as text: this, and this many times their bytes.
-const TEXT_ALLOWANCE: (usize, usize) = (1 << 20, 64);
+/// What a payload holds.
+pub(crate) enum Contents<'a> {
+    /// Nothing is known of it.
+    Opaque,
+    /// A worker's acks, credit or the like.
+    Control,
+    Batch(Batch<'a>),
+    Storm(StormTuple),
+    /// A Storm server's load report.
+    Load(Values),
+    /// Why it is not what its connection promised.
+    Undecoded(String),
+}
+
+/// A worker's tuples, and the way to read them.
+pub(crate) struct Batch<'a> {
+    pub(crate) catalog: &'a Catalog,
+    pub(crate) archives: TupleBatch<'a>,
+    reading: &'a Reading,
+}
+
+/// One tuple of a [`Batch`], which is decoded while it is serialized.
+pub(crate) struct Tuple<'a> {
+    batch: &'a Batch<'a>,
+    archive: Result<&'a [u8], TrafficError>,
+    ignored: &'a Ignored,
+}
 
 #[derive(Default)]
 pub(crate) struct Decoder {
@@ -58,6 +87,12 @@ pub(crate) enum StreamName {
     Control,
 }
 
+impl StreamName {
+    pub(crate) fn of(stream: &StreamEntry) -> Self {
+        Self::Ours { component: stream.component.clone(), name: stream.name.clone() }
+    }
+}
+
 impl fmt::Display for StreamName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -78,7 +113,7 @@ impl Decoder {
         }
         let topology = self.topology(message)?.as_ref().ok()?;
         Some(match topology.catalog.tuples(message.payload).ok()? {
-            Some(batch) => (name_of(batch.stream), batch.tuple_count().into()),
+            Some(batch) => (StreamName::of(batch.stream), batch.tuple_count().into()),
             None => (StreamName::Control, 0),
         })
     }
@@ -89,19 +124,12 @@ impl Decoder {
         self.topology(message)?.as_ref().ok()?.catalog.component_of(task)
     }
 
-    /// Appends keys that describe the payload to an open JSON object.
-    pub(crate) fn describe(&mut self, message: &Message<'_>, out: &mut String) {
-        let outcome = match self.topology(message) {
-            Some(Ok(topology)) => topology.describe(message.payload, out),
-            Some(Err(error)) => Err(error.to_string()),
-            // Message lines may hold anything, so there it is no news that a payload is no tuple.
-            None if may_be_storms(message) => describe_storms(message, out)
-                .or_else(|why| message.connection.map_or(Ok(()), |_| Err(why))),
-            None => Ok(()),
-        };
-        if let Err(why) = outcome {
-            out.push_str(r#","undecoded":"#);
-            push_string(out, &why);
+    pub(crate) fn decode<'a>(&'a mut self, message: &Message<'a>) -> Contents<'a> {
+        match self.topology(message) {
+            Some(Ok(topology)) => topology.decode(message.payload),
+            Some(Err(error)) => Contents::Undecoded(error.to_string()),
+            None if may_be_storms(message) => decode_storms(message),
+            None => Contents::Opaque,
         }
     }
 
@@ -118,35 +146,20 @@ impl Decoder {
     }
 }
 
-fn name_of(stream: &StreamEntry) -> StreamName {
-    StreamName::Ours { component: stream.component.clone(), name: stream.name.clone() }
-}
-
 fn may_be_storms(message: &Message<'_>) -> bool {
     message.connection.is_none_or(|connection| connection.protocol == Protocol::Storm)
 }
 
-fn describe_storms(message: &Message<'_>, out: &mut String) -> Result<(), String> {
-    if message.task == LOAD_REPORT_TASK {
-        let load = kryo::decode_values(message.payload).map_err(|error| error.to_string())?;
-        out.push_str(r#","load":"#);
-        values::push_list(out, &load);
-        return Ok(());
-    }
-    let tuple = StormTuple::decode(message.payload).map_err(|error| error.to_string())?;
-    let StormTuple { source_task, stream, .. } = tuple;
-    push(
-        out,
-        format_args!(r#","tuple":{{"source_task":{source_task},"stream":{stream},"anchors":"#),
-    );
-    // As text, since most JSON readers would round these random 64-bit ids.
-    push_joined(out, ['[', ']'], &tuple.anchors, |out, anchor| {
-        push(out, format_args!(r#"["{}","{}"]"#, anchor.root, anchor.edge));
-    });
-    out.push_str(r#","values":"#);
-    values::push_list(out, &tuple.values);
-    out.push('}');
-    Ok(())
+fn decode_storms(message: &Message<'_>) -> Contents<'static> {
+    let contents = match message.task {
+        LOAD_REPORT_TASK => kryo::decode_values(message.payload).map(Contents::Load),
+        _ => StormTuple::decode(message.payload).map(Contents::Storm),
+    };
+    contents.unwrap_or_else(|error| match message.connection {
+        Some(_) => Contents::Undecoded(error.to_string()),
+        // Message lines may hold anything, so there it is no news that a payload is no tuple.
+        None => Contents::Opaque,
+    })
 }
 
 impl Topology {
@@ -159,55 +172,46 @@ impl Topology {
         Ok(Self { readings: catalog.streams.iter().map(reading).collect(), catalog })
     }
 
-    fn describe(&self, payload: &[u8], out: &mut String) -> Result<(), String> {
-        let Some(batch) = self.catalog.tuples(payload).map_err(|error| error.to_string())? else {
-            out.push_str(r#","control":true"#);
-            return Ok(());
-        };
-        out.push_str(r#","stream":"#);
-        push_string(out, &name_of(batch.stream).to_string());
-        push(out, format_args!(r#","source_task":{}"#, batch.source.0));
-        let start = out.len();
-        let limit = start + TEXT_ALLOWANCE.0 + TEXT_ALLOWANCE.1 * payload.len();
-        self.push_tuples(batch, limit, out).inspect_err(|_| out.truncate(start))
-    }
-
-    fn push_tuples(
-        &self,
-        batch: TupleBatch<'_>,
-        limit: usize,
-        out: &mut String,
-    ) -> Result<(), String> {
-        let stream = batch.stream;
-        let mut readings = self.catalog.streams.iter().zip(&self.readings);
-        let (_, reading) =
-            readings.find(|(other, _)| std::ptr::eq(*other, stream)).ok_or("no such stream")?;
-        out.push_str(r#","tuples":["#);
-        for (n, archive) in batch.enumerate() {
-            let archive = archive.map_err(|error| error.to_string())?;
-            if n > 0 {
-                out.push(',');
+    fn decode<'a>(&'a self, payload: &'a [u8]) -> Contents<'a> {
+        let Self { catalog, readings } = self;
+        match catalog.tuples(payload) {
+            Ok(Some(archives)) => {
+                let stream =
+                    catalog.streams.iter().position(|it| std::ptr::eq(it, archives.stream));
+                let reading = &readings[stream.expect("a batch's stream is in its catalog")];
+                Contents::Batch(Batch { catalog, archives, reading })
             }
-            match reading {
-                Reading::Typed(layout) => archive::push_archive(out, layout, archive, limit)?,
-                Reading::Dynamic => push_dynamic(out, stream, archive)?,
-                Reading::Impossible(why) => return Err(why.clone()),
-            }
+            Ok(None) => Contents::Control,
+            Err(error) => Contents::Undecoded(error.to_string()),
         }
-        out.push(']');
-        Ok(())
     }
 }
 
-fn push_dynamic(out: &mut String, stream: &StreamEntry, archive: &[u8]) -> Result<(), String> {
-    let tuple =
-        Retained::<Values>::from_bytes(archive).and_then(|tuple| tuple.as_input().deserialize());
-    let tuple = tuple.map_err(|error| error.to_string())?;
-    match stream.fields.as_ref().filter(|fields| fields.len() == tuple.len()) {
-        Some(fields) => {
-            values::push_object(out, fields.iter().map(String::as_str).zip(tuple.iter()))
-        }
-        None => values::push_list(out, &tuple),
+impl<'a> Batch<'a> {
+    pub(crate) fn tuples(&'a self, ignored: &'a Ignored) -> impl Iterator<Item = Tuple<'a>> {
+        self.archives.clone().map(move |archive| Tuple { batch: self, archive, ignored })
     }
-    Ok(())
+}
+
+impl Serialize for Tuple<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (bytes, ignored) = (self.archive.clone().map_err(S::Error::custom)?, self.ignored);
+        match self.batch.reading {
+            Reading::Typed(layout) => Archive { layout, bytes, ignored }.serialize(serializer),
+            Reading::Impossible(why) => Err(S::Error::custom(why)),
+            Reading::Dynamic => {
+                let tuple = Retained::<Values>::from_bytes(bytes)
+                    .and_then(|tuple| tuple.as_input().deserialize())
+                    .map_err(S::Error::custom)?;
+                let fields = self.batch.archives.stream.fields.as_ref();
+                match fields.filter(|fields| fields.len() == tuple.len()) {
+                    Some(fields) => {
+                        let entries = fields.iter().map(String::as_str).zip(tuple.iter());
+                        values::serialize_object(entries, ignored, serializer)
+                    }
+                    None => List(&tuple, ignored).serialize(serializer),
+                }
+            }
+        }
+    }
 }

@@ -1,45 +1,50 @@
 //! Storm's dynamic values as JSON.
 
 use microburst::Value;
+use serde::{Serialize, Serializer};
 
-use crate::json::{push, push_float, push_hex, push_joined, push_string};
+use super::ignored::Ignored;
+use crate::json::{Float, Hex};
 
-pub(super) fn push_list(out: &mut String, values: &[Value]) {
-    push_joined(out, ['[', ']'], values, push_value);
-}
-
-pub(super) fn push_object<'a>(
-    out: &mut String,
-    entries: impl Iterator<Item = (&'a str, &'a Value)>,
-) {
-    push_joined(out, ['{', '}'], entries, |out, (key, value)| {
-        push_string(out, key);
-        out.push(':');
-        push_value(out, value);
-    });
-}
+/// Some values, as an array.
+pub(crate) struct List<'a>(pub(crate) &'a [Value], pub(crate) &'a Ignored);
 
 /// Whatever decoded the value has limited its depth.
-fn push_value(out: &mut String, value: &Value) {
-    match value {
-        Value::Bool(truth) => push(out, truth),
-        Value::Float(x) => push_float(out, *x),
-        Value::Double(x) => push_float(out, *x),
-        Value::String(text) => push_string(out, text),
-        Value::Bytes(bytes) => push_hex(out, bytes),
-        Value::List(items) => push_list(out, items),
-        Value::Map(entries) if entries.iter().all(|(key, _)| key.as_str().is_some()) => {
-            push_object(
-                out,
-                entries.iter().filter_map(|(key, value)| Some((key.as_str()?, value))),
-            );
+struct Dynamic<'a>(&'a Value, &'a Ignored);
+
+pub(super) fn serialize_object<'a, S: Serializer>(
+    entries: impl Iterator<Item = (&'a str, &'a Value)>,
+    ignored: &Ignored,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let kept = entries.filter(|(key, _)| !ignored.covers(key));
+    serializer.collect_map(kept.map(|(key, value)| (key, Dynamic(value, ignored))))
+}
+
+impl Serialize for List<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|value| Dynamic(value, self.1)))
+    }
+}
+
+impl Serialize for Dynamic<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let &Self(value, ignored) = self;
+        match value {
+            Value::Bool(truth) => truth.serialize(serializer),
+            Value::Float(x) => Float(*x).serialize(serializer),
+            Value::Double(x) => Float(*x).serialize(serializer),
+            Value::String(text) => serializer.serialize_str(text),
+            Value::Bytes(bytes) => Hex(bytes).serialize(serializer),
+            Value::List(items) => List(items, ignored).serialize(serializer),
+            Value::Map(entries) if entries.iter().all(|(key, _)| key.as_str().is_some()) => {
+                let named = entries.iter().filter_map(|(key, value)| Some((key.as_str()?, value)));
+                serialize_object(named, ignored, serializer)
+            }
+            Value::Map(entries) => serializer.collect_seq(
+                entries.iter().map(|(key, value)| [key, value].map(|it| Dynamic(it, ignored))),
+            ),
+            other => other.as_i64().serialize(serializer),
         }
-        Value::Map(entries) => push_joined(out, ['[', ']'], entries, |out, (key, value)| {
-            push_joined(out, ['[', ']'], [key, value], push_value);
-        }),
-        other => match other.as_i64() {
-            Some(integer) => push(out, integer),
-            None => out.push_str("null"),
-        },
     }
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use microburst::recording::{Compression, Connection, Error, Message, Reader, Writer};
 use microburst::transport::{Handshake, Protocol};
 
-type Owned = (u64, Arc<Connection>, u32, Vec<u8>);
+pub(crate) type Owned = (u64, Arc<Connection>, u32, Vec<u8>);
 
 /// A message record's bytes before its payload.
 const HEADER_LEN: usize = 31;
 
-fn traffic(count: u64) -> Vec<Owned> {
+pub(crate) fn traffic(count: u64) -> Vec<Owned> {
     let mut native = Connection::new(1, Protocol::Native);
     native.client = Some("[::1]:4000".parse().unwrap());
     native.handshake = Some(Handshake::new("t").with_property("schema", "Word { \"é\" }"));
@@ -38,11 +38,11 @@ fn write_to<W: Write>(output: W, messages: &[Owned], compression: Compression) -
     writer.finish()
 }
 
-fn write(messages: &[Owned], compression: Compression) -> Vec<u8> {
+pub(crate) fn write(messages: &[Owned], compression: Compression) -> Vec<u8> {
     write_to(Vec::new(), messages, compression).unwrap()
 }
 
-fn read(file: &[u8]) -> (Vec<Owned>, Result<(), Error>) {
+pub(crate) fn read(file: &[u8]) -> (Vec<Owned>, Result<(), Error>) {
     let mut messages = Vec::new();
     let end = Reader::new(Cursor::new(file)).and_then(|mut reader| {
         while let Some(Message { time_ns, connection, task, payload, .. }) =

@@ -1,4 +1,6 @@
 //! Recordings, through the library's public API.
 
 mod files;
+mod foreign;
+mod long;
 mod topologies;

@@ -11,7 +11,7 @@ use microburst::recording::{Compression, Reader, Recorder, ReplaySpout, Writer};
 use microburst::testkit::Simulation;
 use microburst::traffic::Catalog;
 use microburst::transport::Protocol;
-use microburst::{Feed, Output, RunError, Topology, Tuple, recording};
+use microburst::{Feed, Output, RunError, Stream, StreamId, Topology, Tuple, recording};
 
 #[microburst::tuple]
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -182,6 +182,72 @@ fn a_speed_keeps_the_recorded_timing_on_the_runs_clock() {
         output.try_iter().count()
     });
     assert_eq!(seen, [1, 1, 0, 1]);
+}
+
+#[test]
+fn one_spout_replays_several_streams_in_their_recorded_order() {
+    const CLOSES: StreamId<u32> = StreamId::new("closes");
+
+    /// Passes on what it gets from both streams, as text.
+    fn merge(
+        topology: &mut TopologyBuilder,
+        opens: &Stream<u64>,
+        closes: &Stream<u32>,
+    ) -> Output<String> {
+        let merged = topology
+            .bolt("merge", 1, |_| Merge)
+            .shuffle_grouping(opens)
+            .shuffle_grouping(closes)
+            .output();
+        topology.output("out", &merged, 10_000)
+    }
+    struct Merge;
+    impl Component for Merge {
+        type Output = String;
+    }
+    impl<T: Tuple + std::fmt::Display> BasicBolt<T> for Merge {
+        fn execute(&mut self, input: Input<T>, out: &mut Emitter<String>) -> Result<(), Failure> {
+            Ok(out.emit(format!("{} {}", std::any::type_name::<T>(), input.deserialize()?))?)
+        }
+    }
+
+    let (folder, mut topology) = (tempfile::tempdir().unwrap(), TopologyBuilder::new("live"));
+    let (feed, numbers) = topology.feed::<u64>("numbers", 1024);
+    let numbers = numbers.output();
+    let mut gateway = topology
+        .bolt_fn("gateway", 1, |number: Input<u64>, out: &mut Emitter<u64>| {
+            match number.to_native() {
+                number if number % 4 == 0 => Ok(out.to(CLOSES)?.emit(number as u32)?),
+                number => Ok(out.emit(number)?),
+            }
+        })
+        .shuffle_grouping(&numbers);
+    let (opens, closes) = (gateway.output(), gateway.stream(CLOSES));
+    let (live, path) = (merge(&mut topology, &opens, &closes), folder.path().join("both.mcap"));
+    let topology = topology.build().unwrap();
+    let recorder = Recorder::create(&path, &topology).unwrap();
+    let config = Config::default()
+        .record(&recorder, "gateway", "default")
+        .record(&recorder, "gateway", "closes");
+    let simulation = Simulation::new(topology, config).unwrap();
+    (0..1000).for_each(|number| feed.send(number).unwrap());
+    feed.close();
+    simulation.finish().unwrap();
+    recorder.finish().unwrap();
+
+    let mut topology = TopologyBuilder::new("regression");
+    let mut replay = topology.spout("replay", 1, move |_| {
+        let opens = ReplaySpout::<u64>::open(&path, "gateway", "default");
+        opens.map(|spout| spout.with_stream("gateway", "closes", CLOSES))
+    });
+    let (opens, closes) = (replay.output(), replay.stream(CLOSES));
+    let replayed = merge(&mut topology, &opens, &closes);
+    let report =
+        Simulation::new(topology.build().unwrap(), Config::default()).unwrap().finish().unwrap();
+    assert_eq!(report.metrics.of("replay").acked, 1000);
+    let live: Vec<_> = live.collect();
+    assert_eq!(live[..2], ["u32 0", "u64 1"]);
+    assert_eq!(replayed.collect::<Vec<_>>(), live);
 }
 
 /// A disk that takes the file's header, and then stalls until it is told how to go on.

@@ -1,10 +1,14 @@
 //! Cuts an MCAP file into runs of records, checks them, and finds its place again after damage.
 
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek};
+use std::ops::Range;
 
 use mcap::records::op;
 
-use super::records::{ChunkHeader, Codec, Fields, MAX_CHUNK_HEADER_LEN, PREFIX_LEN};
+use super::file::McapFile;
+use super::records::{
+    self, ChunkHeader, Codec, Fields, HEAD_LEN, MAX_CHUNK_HEADER_LEN, PREFIX_LEN,
+};
 use super::{Error, MAGIC};
 
 /// The most that is held of a damaged stretch: twice the transport's default largest message.
@@ -13,13 +17,11 @@ const MAX_SALVAGE_BYTES: usize = 256 << 20;
 const MAX_CHUNK_BYTES: u64 = 3 << 30;
 const SCAN_BYTES: usize = 64 << 10;
 const LZ4_MAGIC: [u8; 4] = [0x04, 0x22, 0x4d, 0x18];
-/// The footer record and the closing magic.
-const TAIL_LEN: usize = PREFIX_LEN + 20 + MAGIC.len();
 
 /// What [`Blocks::next`] found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Block {
-    /// A chunk whose checksum holds.
+    /// A chunk whose checksum holds, or a record in a file whose framing holds.
     Sound,
     /// A record outside any chunk, which nothing vouches for.
     Loose,
@@ -39,105 +41,125 @@ pub(super) enum Block {
 }
 
 pub(super) struct Blocks<R> {
-    input: BufReader<R>,
-    /// Where `input` stands.
-    cursor: u64,
-    len: u64,
+    pub(super) file: McapFile<R>,
     /// Where the next block starts.
     offset: u64,
-    /// Of everything before `offset`, until damage is met.
+    /// No block is wanted from here on.
+    stop: u64,
+    /// Of everything before `offset`, until damage is met or something is skipped.
     crc: Option<crc32fast::Hasher>,
+    /// Worked out when a record is met that our own writer would not have written.
+    framed_until: Option<u64>,
     compressed: Vec<u8>,
+    pub(super) attachments: u64,
 }
 
 impl<R: Read + Seek> Blocks<R> {
-    pub(super) fn new(mut input: R) -> Result<Self, Error> {
-        let len = input.seek(SeekFrom::End(0))?;
+    pub(super) fn new(input: R) -> Result<Self, Error> {
+        let (mut file, mut magic) = (McapFile::new(input)?, Vec::new());
+        file.read(0, MAGIC.len() as u64, &mut magic)?;
+        match magic.as_slice() {
+            MAGIC => {}
+            start if MAGIC.starts_with(start) => return Err(Error::Truncated { offset: 0 }),
+            _ => return Err(Error::NotMcap),
+        }
         let mut crc = crc32fast::Hasher::new();
         crc.update(MAGIC);
-        let mut blocks = Self {
-            input: BufReader::new(input),
-            cursor: len,
-            len,
+        Ok(Self {
+            file,
             offset: MAGIC.len() as u64,
+            stop: u64::MAX,
             crc: Some(crc),
+            framed_until: None,
             compressed: Vec::new(),
-        };
-        let mut magic = Vec::new();
-        blocks.read(0, MAGIC.len() as u64, &mut magic)?;
-        match magic.as_slice() {
-            MAGIC => Ok(blocks),
-            start if MAGIC.starts_with(start) => Err(Error::Truncated { offset: 0 }),
-            _ => Err(Error::NotMcap),
-        }
+            attachments: 0,
+        })
     }
 
     pub(super) fn offset(&self) -> u64 {
         self.offset
     }
 
+    /// Leaves out the blocks that start outside `offsets`.
+    pub(super) fn narrow(&mut self, offsets: Range<u64>) {
+        self.stop = offsets.end;
+        if offsets.start > self.offset {
+            (self.offset, self.crc) = (offsets.start.min(self.file.len), None);
+        }
+    }
+
     /// Replaces `records` with those of the next block.
     pub(super) fn next(&mut self, records: &mut Vec<u8>) -> io::Result<Block> {
         let start = self.offset;
+        if start >= self.stop {
+            return Ok(Block::End);
+        }
         let mut head = Vec::new();
-        self.read(start, MAX_CHUNK_HEADER_LEN as u64, &mut head)?;
+        self.file.read(start, HEAD_LEN as u64, &mut head)?;
         let Some((opcode, body_len)) = Fields(&head).prefix() else {
             return Ok(Block::Cut);
         };
         let len = body_len.saturating_add(PREFIX_LEN as u64);
-        let fits = len <= self.len - start;
-        let chunk = ChunkHeader::parse(&head);
+        let fits = len <= self.file.len - start;
+        let chunk = match ChunkHeader::parse(&head) {
+            None if opcode == op::CHUNK && self.is_framed()? => ChunkHeader::parse_extended(&head),
+            chunk => chunk,
+        };
         match (opcode, &chunk) {
             (op::CHUNK, Some(chunk)) if fits && self.read_chunk(chunk, &head, records)? => {
-                self.offset += len;
+                self.pass_over(start + chunk.len as u64 + chunk.stored_len..start + len)?;
                 Ok(Block::Sound)
             }
             (op::DATA_END, None) if fits && body_len == 4 => {
                 self.offset += len;
                 self.check_end(Fields(&head[PREFIX_LEN..]).u32(), start)
             }
+            (op::MESSAGE_INDEX, None) if fits && records::starts_message_index(&head) => {
+                self.take_record(opcode, len, records).map(|()| Block::Loose)
+            }
+            (op::ATTACHMENT, None) if records::starts_attachment(&head) => match fits {
+                true => self.take_record(opcode, len, records).map(|()| Block::Loose),
+                false => Ok(Block::Cut),
+            },
             (0 | op::CHUNK | op::DATA_END | op::FOOTER, _) | (_, Some(_)) => {
                 self.salvage(chunk.as_ref(), !fits, records)
             }
-            // Such a length may be a damaged one that would skip good chunks.
-            _ if !fits || self.hides_a_chunk(len, records)? => self.salvage(None, !fits, records),
-            _ => {
-                self.crc.iter_mut().for_each(|crc| crc.update(records));
-                self.offset += len;
-                Ok(Block::Loose)
+            _ if fits && !matches!(opcode, op::HEADER | op::METADATA) && self.is_framed()? => {
+                self.take_record(opcode, len, records).map(|()| Block::Sound)
             }
+            // Such a length may be a damaged one that would skip good chunks.
+            _ if !fits || self.find_block(start + 1, start + len)? < start + len => {
+                self.salvage(None, !fits, records)
+            }
+            _ => self.take_record(opcode, len, records).map(|()| Block::Loose),
         }
     }
 
-    /// The records of the summary, which repeats every channel, if the file has a sound one.
-    pub(super) fn summary(&mut self) -> io::Result<Option<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        self.read(self.len.saturating_sub(TAIL_LEN as u64), TAIL_LEN as u64, &mut bytes)?;
-        match Fields(&bytes).record() {
-            Some((op::FOOTER, footer)) => self.read_summary(Fields(footer).u64().unwrap_or(0)),
-            _ => Ok(None),
-        }
+    /// Whether the record at `offset` can be taken as it is framed.
+    fn is_framed(&mut self) -> io::Result<bool> {
+        let until = self.framed_until.map_or_else(|| self.file.framed_until(), Ok)?;
+        Ok(self.offset < *self.framed_until.insert(until))
     }
 
-    /// Everything from `start` to the file's end, if the footer's checksum holds for it.
-    fn read_summary(&mut self, start: u64) -> io::Result<Option<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        self.read(start, MAX_SALVAGE_BYTES as u64, &mut bytes)?;
-        let Some(tail) = bytes.len().checked_sub(TAIL_LEN) else {
-            return Ok(None);
-        };
-        let (covered, rest) = bytes.split_at(bytes.len() - MAGIC.len() - 4);
-        let sound = matches!(Fields(&bytes[tail..]).prefix(), Some((op::FOOTER, 20)))
-            && rest.ends_with(MAGIC)
-            && Fields(rest).u32().is_some_and(|crc| crc == 0 || crc == crc32fast::hash(covered));
-        Ok(sound.then_some(bytes))
+    /// Reads the record at `offset`, unless it is of a kind that a reader has no use for.
+    fn take_record(&mut self, opcode: u8, len: u64, record: &mut Vec<u8>) -> io::Result<()> {
+        let is_used =
+            matches!(opcode, op::HEADER | op::SCHEMA | op::CHANNEL | op::MESSAGE | op::METADATA);
+        self.attachments += u64::from(opcode == op::ATTACHMENT);
+        self.file.read(self.offset, if is_used { len.min(MAX_CHUNK_BYTES) } else { 0 }, record)?;
+        self.crc.iter_mut().for_each(|crc| crc.update(record));
+        self.pass_over(self.offset + record.len() as u64..self.offset + len)
+    }
+
+    /// Moves on to the end of `span`, whose bytes only count towards the checksum.
+    fn pass_over(&mut self, span: Range<u64>) -> io::Result<()> {
+        self.offset = span.end;
+        self.crc.as_mut().map_or(Ok(()), |crc| self.file.hash(span, crc))
     }
 
     fn check_end(&mut self, data_crc: Option<u32>, data_end: u64) -> io::Result<Block> {
-        if self.read_summary(self.offset)?.is_none() {
-            let mut magic = Vec::new();
-            self.read(self.len - MAGIC.len() as u64, MAGIC.len() as u64, &mut magic)?;
-            return Ok(if magic == MAGIC { Block::BadEnd } else { Block::Cut });
+        if self.file.summary_at(self.offset)?.is_none() {
+            return Ok(if self.file.ends_in_magic()? { Block::BadEnd } else { Block::Cut });
         }
         let computed = self.crc.take().map(crc32fast::Hasher::finalize);
         if computed.is_some() && data_crc != Some(0) && computed != data_crc {
@@ -159,7 +181,7 @@ impl<R: Read + Seek> Blocks<R> {
         }
         let mut compressed = std::mem::take(&mut self.compressed);
         let stored = if chunk.codec == Codec::Plain { &mut *records } else { &mut compressed };
-        self.read(self.offset + chunk.len as u64, chunk.stored_len, stored)?;
+        self.file.read(self.offset + chunk.len as u64, chunk.stored_len, stored)?;
         if let Some(crc) = &mut self.crc {
             crc.update(&head[..chunk.len]);
             crc.update(stored);
@@ -170,15 +192,6 @@ impl<R: Read + Seek> Blocks<R> {
             && (chunk.crc == 0 || chunk.crc == crc32fast::hash(records)))
     }
 
-    /// Reads the record at `offset`, and says whether a chunk starts inside it.
-    fn hides_a_chunk(&mut self, len: u64, record: &mut Vec<u8>) -> io::Result<bool> {
-        if self.find_chunk(self.offset + 1, self.offset + len)? < self.offset + len {
-            return Ok(true);
-        }
-        self.read(self.offset, len.min(MAX_CHUNK_BYTES), record)?;
-        Ok(false)
-    }
-
     /// Takes everything up to the next chunk, decompressed as far as that works.
     fn salvage(
         &mut self,
@@ -187,10 +200,10 @@ impl<R: Read + Seek> Blocks<R> {
         records: &mut Vec<u8>,
     ) -> io::Result<Block> {
         let start = self.offset + chunk.map_or(0, |chunk| chunk.len as u64);
-        let limit = self.len.min(start + MAX_SALVAGE_BYTES as u64);
-        self.offset = self.find_chunk(self.offset + 1, limit)?;
+        let limit = self.file.len.min(start + MAX_SALVAGE_BYTES as u64);
+        self.offset = self.find_block(self.offset + 1, limit)?;
         self.crc = None;
-        self.read(start, self.offset.saturating_sub(start), records)?;
+        self.file.read(start, self.offset.saturating_sub(start), records)?;
 
         let lz4_frame =
             || records.windows(4).take(MAX_CHUNK_HEADER_LEN).position(|w| w == LZ4_MAGIC);
@@ -202,31 +215,24 @@ impl<R: Read + Seek> Blocks<R> {
             std::mem::swap(records, &mut self.compressed);
             decompress(codec, &self.compressed[skip..], MAX_SALVAGE_BYTES as u64, records);
         }
-        let cut = overruns && self.offset == self.len && self.summary()?.is_none();
+        let cut = overruns && self.offset == self.file.len && self.file.summary()?.is_none();
         Ok(Block::Damaged { stored_at: (codec == Codec::Plain).then_some(start), cut })
     }
 
-    /// The offset of the first chunk from `start` on, or else `limit`.
-    fn find_chunk(&mut self, mut start: u64, limit: u64) -> io::Result<u64> {
+    /// The offset of the first chunk or attachment from `start` on, or else `limit`. The chunks
+    /// inside an attachment are another recording's.
+    fn find_block(&mut self, mut start: u64, limit: u64) -> io::Result<u64> {
+        let starts = |bytes: &[u8]| ChunkHeader::starts(bytes) || records::starts_attachment(bytes);
         let mut window = Vec::new();
         while start < limit {
             let span = (limit - start).min(SCAN_BYTES as u64) as usize;
-            self.read(start, (span + MAX_CHUNK_HEADER_LEN) as u64, &mut window)?;
-            if let Some(at) = (0..span).find(|&at| ChunkHeader::starts(&window[at..])) {
+            self.file.read(start, (span + HEAD_LEN) as u64, &mut window)?;
+            if let Some(at) = (0..span).find(|&at| starts(&window[at..])) {
                 return Ok(start + at as u64);
             }
             start += span as u64;
         }
         Ok(limit)
-    }
-
-    /// Replaces `bytes` with `len` bytes from `offset`, or as many as the file has.
-    fn read(&mut self, offset: u64, len: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
-        let offset = offset.min(self.len);
-        bytes.resize(len.min(self.len - offset) as usize, 0);
-        self.input.seek_relative(offset as i64 - self.cursor as i64)?;
-        self.cursor = offset + bytes.len() as u64;
-        self.input.read_exact(bytes)
     }
 }
 

@@ -77,9 +77,9 @@ impl Channels {
 
     /// Takes in a schema record, and says whether it made sense.
     pub(super) fn define_schema(&mut self, body: &[u8], trusted: bool) -> bool {
-        match SchemaRecord::parse(body) {
+        match SchemaRecord::parse(body).filter(|record| trusted || !record.is_extended) {
             // If it is damaged, the checksums of its channels will tell.
-            Some(SchemaRecord { id, encoding: HANDSHAKE_ENCODING, data }) if id != 0 => {
+            Some(SchemaRecord { id, encoding: HANDSHAKE_ENCODING, data, .. }) if id != 0 => {
                 if trusted || !self.handshakes.contains_key(&id) {
                     self.handshakes.insert(id, data.to_vec());
                 }
@@ -91,7 +91,8 @@ impl Channels {
 
     /// Takes in a channel record, and says whether it made sense.
     pub(super) fn define_channel(&mut self, body: &[u8], trusted: bool) -> bool {
-        let Some(record) = ChannelRecord::parse(body) else {
+        let Some(record) = ChannelRecord::parse(body).filter(|it| trusted || !it.is_extended)
+        else {
             return false;
         };
         let index = usize::from(record.id);

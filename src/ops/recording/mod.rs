@@ -25,9 +25,11 @@ mod blocks;
 mod channels;
 mod clock;
 mod error;
+mod file;
 mod reader;
 mod recorder;
 mod records;
+mod series;
 mod spout;
 mod writer;
 
@@ -41,6 +43,9 @@ pub use clock::Clock;
 pub use error::Error;
 pub use reader::Reader;
 pub use recorder::{Recorded, Recorder};
+pub use series::Rotation;
+#[doc(hidden)]
+pub use series::{Existing, Series};
 pub use spout::{ReplayError, ReplaySpout};
 #[doc(hidden)]
 pub use writer::FLUSH_INTERVAL;

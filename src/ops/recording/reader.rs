@@ -10,7 +10,8 @@ use mcap::records::op;
 use super::blocks::{Block, Blocks};
 use super::channels::{Channel, Channels};
 use super::records::{
-    DROPPED_KEY, Fields, MessageRecord, PREFIX_LEN, PROFILE, PROFILE_PREFIX, RECORDER_METADATA,
+    ChunkIndex, DROPPED_KEY, Fields, HEAD_LEN, MessageRecord, PREFIX_LEN, PROFILE, PROFILE_PREFIX,
+    RECORDER_METADATA,
 };
 use super::{Error, Message};
 use crate::engine::base::impl_debug;
@@ -93,6 +94,50 @@ impl<R: Read + Seek> Reader<R> {
         }
     }
 
+    /// Skips the chunks that, by the file's index, lie before or after `times_ns`.
+    ///
+    /// Every message in that range that is yet to be read still comes, and so do others that share
+    /// its chunks. Damage in what is skipped goes unnoticed. A file that was never finished has no
+    /// index, and is read whole.
+    pub fn narrow(&mut self, times_ns: Range<u64>) -> Result<(), Error> {
+        let summary = self.blocks.file.summary()?.unwrap_or_default();
+        let of_kind = |wanted| {
+            Fields(&summary)
+                .records()
+                .filter_map(move |(opcode, body)| (opcode == wanted).then_some(body))
+        };
+        // The skipped chunks may define channels, which an index need not repeat.
+        if of_kind(op::CHUNK_INDEX).next().is_none() || of_kind(op::CHANNEL).next().is_none() {
+            return Ok(());
+        }
+        let wanted = of_kind(op::CHUNK_INDEX)
+            .filter_map(ChunkIndex::parse)
+            .filter(|chunk| chunk.last_ns >= times_ns.start && chunk.first_ns < times_ns.end)
+            .map(|chunk| chunk.offset..chunk.offset.saturating_add(1));
+        self.blocks
+            .narrow(wanted.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0));
+        self.define_channels(&summary);
+
+        // The count of dropped messages only grows, and its last note may be among what is skipped.
+        let notes = of_kind(op::METADATA_INDEX).filter_map(|body| {
+            let mut fields = Fields(body);
+            let (offset, len) = (fields.u64()?, fields.u64()?);
+            (fields.text()? == RECORDER_METADATA).then_some((offset, len))
+        });
+        if let Some((offset, len)) = notes.max() {
+            let mut record = Vec::new();
+            self.blocks.file.read(offset, len.min(HEAD_LEN as u64), &mut record)?;
+            let noted = Fields(&record).record().and_then(|(_, body)| dropped_in(body));
+            self.dropped = self.dropped.max(noted.unwrap_or(0));
+        }
+        Ok(())
+    }
+
+    /// How many attachments have been passed over. Other MCAP tools can add them to a file.
+    pub fn attachments(&self) -> u64 {
+        self.blocks.attachments
+    }
+
     /// How many bytes of the file have been read.
     pub fn position(&self) -> u64 {
         self.blocks.offset()
@@ -165,8 +210,8 @@ impl<R: Read + Seek> Reader<R> {
                 profile => profile.is_some(),
             },
             op::METADATA if fields.text() == Some(RECORDER_METADATA) => {
-                let dropped = fields.map().and_then(|map| map.get(DROPPED_KEY)?.parse().ok());
-                self.dropped = dropped.unwrap_or(self.dropped);
+                let dropped = dropped_in(body);
+                self.dropped = self.dropped.max(dropped.unwrap_or(0));
                 dropped.is_some()
             }
             _ => trusted,
@@ -177,16 +222,19 @@ impl<R: Read + Seek> Reader<R> {
         if std::mem::replace(&mut self.consulted_summary, true) {
             return Ok(());
         }
-        let summary = self.blocks.summary()?.unwrap_or_default();
-        let mut records = Fields(&summary);
-        while let Some((opcode, body)) = records.record() {
-            match opcode {
-                op::SCHEMA => self.channels.define_schema(body, true),
-                op::CHANNEL => self.channels.define_channel(body, true),
-                _ => continue,
-            };
-        }
+        let summary = self.blocks.file.summary()?.unwrap_or_default();
+        self.define_channels(&summary);
         Ok(())
+    }
+
+    fn define_channels(&mut self, summary: &[u8]) {
+        // A summary's groups may come in any order, and a channel needs its schema.
+        for (_, body) in Fields(summary).records().filter(|&(opcode, _)| opcode == op::SCHEMA) {
+            self.channels.define_schema(body, true);
+        }
+        for (_, body) in Fields(summary).records().filter(|&(opcode, _)| opcode == op::CHANNEL) {
+            self.channels.define_channel(body, true);
+        }
     }
 
     /// No record starts here. From now on each one in this block has to prove itself.
@@ -244,4 +292,11 @@ impl<R: Read + Seek> Reader<R> {
             _ => Error::Damaged { offset, places: 1 },
         });
     }
+}
+
+/// The count in the body of a recorder's metadata record.
+fn dropped_in(body: &[u8]) -> Option<u64> {
+    let mut fields = Fields(body);
+    let _name = fields.text()?;
+    fields.map()?.get(DROPPED_KEY)?.parse().ok()
 }

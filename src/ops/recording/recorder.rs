@@ -8,8 +8,9 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use microburst_transport::Protocol;
+use microburst_transport::{Handshake, Protocol};
 
+use super::series::{Existing, Rotation, Series};
 use super::{Clock, Compression, Connection, Error, FLUSH_INTERVAL, Message, Writer};
 use crate::engine::base::{TaskId, impl_debug};
 use crate::engine::plan::Config;
@@ -86,8 +87,7 @@ struct Entry {
 impl Config {
     /// Records each batch of `component`'s `stream` that a task in this worker receives.
     pub fn record(self, recorder: &Recorder, component: &str, stream: &str) -> Self {
-        let intake = recorder.intake.clone();
-        self.tap(component, stream, move |task, payload| intake.offer(task, payload))
+        self.tap(component, stream, recorder.observer())
     }
 }
 
@@ -97,13 +97,32 @@ impl Recorder {
         Self::start(Writer::new(File::create_new(path)?, Compression::None)?, topology)
     }
 
+    /// Starts an uncompressed recording of `topology` in a series of files that are named after
+    /// `path`. An earlier recording of that name is an error.
+    pub fn rotating(
+        path: impl AsRef<Path>,
+        rotation: Rotation,
+        topology: &Topology,
+    ) -> Result<Self, Error> {
+        let series = Series::create(path.as_ref(), Compression::None, rotation, Existing::Refuse)?;
+        Self::spawn(series, 0, topology.handshake())
+    }
+
     /// Starts a recording of `topology` in any writer.
     pub fn start(
         writer: Writer<impl Write + Send + 'static>,
         topology: &Topology,
     ) -> Result<Self, Error> {
-        let mut connection = Connection::new(0, Protocol::Native);
-        connection.handshake = Some(topology.handshake());
+        Self::spawn(writer, 0, topology.handshake())
+    }
+
+    pub(super) fn spawn(
+        writer: impl Destination + Send + 'static,
+        connection_id: u64,
+        handshake: Handshake,
+    ) -> Result<Self, Error> {
+        let mut connection = Connection::new(connection_id, Protocol::Native);
+        connection.handshake = Some(handshake);
         let (queue, entries) = mpsc::channel();
         let intake = Intake {
             queue,
@@ -123,6 +142,12 @@ impl Recorder {
     pub fn buffer_bytes(mut self, buffer_bytes: usize) -> Self {
         self.intake.buffer_bytes = buffer_bytes;
         self
+    }
+
+    /// What a tap calls with each batch.
+    pub(super) fn observer(&self) -> impl Fn(TaskId, &[u8]) + Send + Sync + use<> {
+        let intake = self.intake.clone();
+        move |task, payload| intake.offer(task, payload)
     }
 
     /// The counts so far.
@@ -186,8 +211,46 @@ impl Drop for Entry {
     }
 }
 
+/// Where a recorder's thread writes: one output, or a series of files.
+pub(super) trait Destination {
+    fn write(&mut self, message: &Message<'_>) -> Result<(), Error>;
+
+    /// Hands on what has been written, after a new total of dropped messages if there is one.
+    fn checkpoint(&mut self, dropped: Option<u64>) -> Result<(), Error>;
+
+    fn close(self) -> Result<(), Error>;
+}
+
+impl<W: Write> Destination for Writer<W> {
+    fn write(&mut self, message: &Message<'_>) -> Result<(), Error> {
+        Writer::write(self, message)
+    }
+
+    fn checkpoint(&mut self, dropped: Option<u64>) -> Result<(), Error> {
+        dropped.map_or(Ok(()), |total| self.note_dropped(total)).and_then(|()| self.flush())
+    }
+
+    fn close(self) -> Result<(), Error> {
+        self.finish().map(drop)
+    }
+}
+
+impl Destination for Series {
+    fn write(&mut self, message: &Message<'_>) -> Result<(), Error> {
+        Series::write(self, message)
+    }
+
+    fn checkpoint(&mut self, dropped: Option<u64>) -> Result<(), Error> {
+        dropped.map_or(Ok(()), |total| self.note_dropped(total)).and_then(|()| self.flush())
+    }
+
+    fn close(self) -> Result<(), Error> {
+        self.finish().map(drop)
+    }
+}
+
 fn write_entries(
-    mut writer: Writer<impl Write>,
+    mut writer: impl Destination,
     connection: &Arc<Connection>,
     entries: &mpsc::Receiver<Option<Entry>>,
     counters: &Counters,
@@ -213,14 +276,12 @@ fn write_entries(
         }
         if ended || flushed.elapsed() >= FLUSH_INTERVAL {
             let dropped = counters.dropped.load(Relaxed);
-            if std::mem::replace(&mut noted, dropped) != dropped {
-                writer.note_dropped(dropped)?;
-            }
-            writer.flush()?;
+            let is_news = std::mem::replace(&mut noted, dropped) != dropped;
+            writer.checkpoint(is_news.then_some(dropped))?;
             flushed = Instant::now();
         }
         if ended {
-            return writer.finish().map(drop);
+            return writer.close();
         }
     }
 }

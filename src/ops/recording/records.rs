@@ -17,6 +17,8 @@ pub(super) const DROPPED_KEY: &str = "dropped_messages";
 pub(super) const PREFIX_LEN: usize = 9;
 /// A chunk's prefix and header, with the longest name of a compression.
 pub(super) const MAX_CHUNK_HEADER_LEN: usize = PREFIX_LEN + 44;
+/// Enough of a record's start to tell whether its lengths agree, unless it has very long names.
+pub(super) const HEAD_LEN: usize = 1024;
 
 /// The part of a record that is still to be read.
 pub(super) struct Fields<'a>(pub(super) &'a [u8]);
@@ -57,6 +59,11 @@ impl<'a> Fields<'a> {
         Some((opcode, self.0.split_off(..usize::try_from(len).ok()?)?))
     }
 
+    /// The records from here on, up to the first that is not whole.
+    pub(super) fn records(mut self) -> impl Iterator<Item = (u8, &'a [u8])> {
+        std::iter::from_fn(move || self.record())
+    }
+
     fn bytes(&mut self) -> Option<&'a [u8]> {
         let len = self.u32()? as usize;
         self.0.split_off(..len)
@@ -80,14 +87,16 @@ pub(super) struct SchemaRecord<'a> {
     pub(super) id: u16,
     pub(super) encoding: &'a str,
     pub(super) data: &'a [u8],
+    /// Whether fields follow that a later MCAP has added, or else the record's length is wrong.
+    pub(super) is_extended: bool,
 }
 
 impl<'a> SchemaRecord<'a> {
     pub(super) fn parse(body: &'a [u8]) -> Option<Self> {
         let mut fields = Fields(body);
         let (id, _name) = (fields.u16()?, fields.bytes()?);
-        let schema = Self { id, encoding: fields.text()?, data: fields.bytes()? };
-        fields.0.is_empty().then_some(schema)
+        let (encoding, data) = (fields.text()?, fields.bytes()?);
+        Some(Self { id, encoding, data, is_extended: !fields.0.is_empty() })
     }
 }
 
@@ -96,6 +105,8 @@ pub(super) struct ChannelRecord<'a> {
     pub(super) schema: u16,
     pub(super) topic: &'a str,
     pub(super) metadata: BTreeMap<&'a str, &'a str>,
+    /// As for a schema.
+    pub(super) is_extended: bool,
 }
 
 impl<'a> ChannelRecord<'a> {
@@ -103,8 +114,8 @@ impl<'a> ChannelRecord<'a> {
         let mut fields = Fields(body);
         let (id, schema, topic) = (fields.u16()?, fields.u16()?, fields.text()?);
         let _encoding = fields.bytes()?;
-        let channel = Self { id, schema, topic, metadata: fields.map()? };
-        fields.0.is_empty().then_some(channel)
+        let metadata = fields.map()?;
+        Some(Self { id, schema, topic, metadata, is_extended: !fields.0.is_empty() })
     }
 }
 
@@ -152,6 +163,13 @@ impl ChunkHeader {
     /// The header at the start of `bytes`, whatever the opcode, if its lengths agree. They hardly
     /// do by chance, which is how a reader finds its place again.
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
+        let (_, body_len) = Fields(bytes).prefix()?;
+        Self::parse_extended(bytes)
+            .filter(|chunk| body_len - chunk.stored_len == (chunk.len - PREFIX_LEN) as u64)
+    }
+
+    /// Allows for fields behind the records, which a later MCAP may add.
+    pub(super) fn parse_extended(bytes: &[u8]) -> Option<Self> {
         let mut fields = Fields(bytes);
         let (_, body_len) = fields.prefix()?;
         let _times = fields.array::<16>()?;
@@ -164,12 +182,48 @@ impl ChunkHeader {
         };
         let stored_len = fields.u64()?;
         let len = bytes.len() - fields.0.len();
-        let agree = body_len.checked_sub(stored_len) == Some((len - PREFIX_LEN) as u64)
+        let agree = body_len.checked_sub(stored_len) >= Some((len - PREFIX_LEN) as u64)
             && (codec != Codec::Plain || plain_len == stored_len);
         agree.then_some(Self { len, codec, stored_len, plain_len, crc })
     }
 
     pub(super) fn starts(bytes: &[u8]) -> bool {
         bytes.first() == Some(&op::CHUNK) && Self::parse(bytes).is_some()
+    }
+}
+
+/// Whether `bytes` start with a message index whose lengths agree.
+pub(super) fn starts_message_index(bytes: &[u8]) -> bool {
+    let mut fields = Fields(bytes);
+    matches!(
+        (fields.prefix(), fields.u16(), fields.u32()),
+        (Some((op::MESSAGE_INDEX, body_len)), _, Some(entries_len)) if body_len == 6 + u64::from(entries_len)
+    )
+}
+
+/// Whether `bytes` start with an attachment whose lengths agree.
+pub(super) fn starts_attachment(bytes: &[u8]) -> bool {
+    const CRC_LEN: usize = 4;
+    let agree = || {
+        let mut fields = Fields(bytes);
+        let (_, body_len) = fields.prefix()?;
+        let (_times, _name, _media_type) = (fields.array::<16>()?, fields.text()?, fields.text()?);
+        let beside_data = body_len.checked_sub(fields.u64()?)?;
+        Some(beside_data == (bytes.len() - fields.0.len() - PREFIX_LEN + CRC_LEN) as u64)
+    };
+    bytes.first() == Some(&op::ATTACHMENT) && agree() == Some(true)
+}
+
+/// What the summary says of one chunk.
+pub(super) struct ChunkIndex {
+    pub(super) first_ns: u64,
+    pub(super) last_ns: u64,
+    pub(super) offset: u64,
+}
+
+impl ChunkIndex {
+    pub(super) fn parse(body: &[u8]) -> Option<Self> {
+        let mut fields = Fields(body);
+        Some(Self { first_ns: fields.u64()?, last_ns: fields.u64()?, offset: fields.u64()? })
     }
 }

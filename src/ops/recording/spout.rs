@@ -1,7 +1,6 @@
 //! Reads a recorded stream back into a topology.
 
 use std::collections::VecDeque;
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,11 +10,15 @@ use rkyv::util::AlignedVec;
 
 use super::{Connection, Error, Reader};
 use crate::engine::base::{Failure, TaskId, impl_debug};
-use crate::engine::component::{Component, FailReason, Next, Spout, SpoutEmitter, TaskContext};
+use crate::engine::component::{
+    Component, EmitError, FailReason, Next, Spout, SpoutEmitter, TaskContext,
+};
+use crate::engine::plan::StreamId;
 use crate::engine::traffic::{Catalog, StreamEntry, TrafficError};
 use crate::engine::tuple::{Input, InvalidTuple, Schema, Tuple};
 
-/// Emits the tuples that a recording holds of one stream, in their order, and then is done.
+/// Emits the tuples that a recording holds of a stream, in their order, and then is done.
+/// [`with_stream`](Self::with_stream) adds further streams, and keeps the order across them.
 ///
 /// Each tuple is tracked, and none is emitted again: a failure shows in the run's counts. Several
 /// tasks share the batches out. A damaged recording gives its intact tuples, and then fails the run.
@@ -33,31 +36,40 @@ use crate::engine::tuple::{Input, InvalidTuple, Schema, Tuple};
 pub struct ReplaySpout<T> {
     path: PathBuf,
     reader: Reader,
-    wanted: Wanted,
+    /// The first is emitted on the default stream.
+    wanted: Vec<Wanted<T>>,
     /// The latest connection, and its catalog if it is a worker's.
     source: Option<(Arc<Connection>, Option<Catalog>)>,
-    /// The current batch: a copy of its payload, its time, and the archives still to be emitted.
+    /// The current batch: its place in `wanted`, a copy of its payload, its time, and the archives
+    /// still to be emitted.
+    stream: usize,
     payload: AlignedVec,
     time_ns: u64,
     archives: VecDeque<Range<usize>>,
-    /// The batches of the stream so far, other tasks' included.
+    /// The batches of the streams so far, other tasks' included.
     batches: usize,
     speed: Option<f64>,
     /// The first batch's recorded time, and when it was read.
     origin: Option<(u64, Instant)>,
     context: Option<TaskContext>,
     ending: Option<Result<(), Cause>>,
-    _type: PhantomData<fn() -> T>,
 }
 
 impl_debug!(ReplaySpout<T> { path });
 
-struct Wanted {
+struct Wanted<T> {
     component: String,
     stream: String,
     schema: Schema,
     receivers: Option<Vec<TaskId>>,
+    was_found: bool,
+    emit: Box<Emit<T>>,
 }
+
+/// Validates an archive, and emits it as one tracked message.
+type Emit<T> = dyn Fn(&[u8], &mut SpoutEmitter<T, ()>) -> Result<Result<(), EmitError>, InvalidTuple>
+    + Send
+    + Sync;
 
 /// A [`ReplaySpout`] cannot replay its stream, or not all of it.
 #[derive(Debug, thiserror::Error)]
@@ -92,12 +104,18 @@ impl<T: Tuple> ReplaySpout<T> {
         let path = path.as_ref().to_owned();
         let reader = Reader::open(&path)
             .map_err(|error| ReplayError { path: path.clone(), cause: error.into() })?;
-        let (component, stream) = (component.to_owned(), stream.to_owned());
+        let wanted = Wanted::new(
+            component,
+            stream,
+            Schema::of::<T>(),
+            Box::new(|archive, out| Ok(out.emit_tracked(Input::<T>::from_bytes(archive)?, ()))),
+        );
         Ok(Self {
             path,
             reader,
-            wanted: Wanted { component, stream, schema: Schema::of::<T>(), receivers: None },
+            wanted: vec![wanted],
             source: None,
+            stream: 0,
             payload: AlignedVec::new(),
             time_ns: 0,
             archives: VecDeque::new(),
@@ -106,8 +124,41 @@ impl<T: Tuple> ReplaySpout<T> {
             origin: None,
             context: None,
             ending: None,
-            _type: PhantomData,
         })
+    }
+
+    /// Also replays what `component` emitted on `stream`, on this spout's stream `to`, which has to
+    /// be declared. One task emits all the streams in their recorded order, as two spouts could not.
+    ///
+    /// ```no_run
+    /// use microburst::StreamId;
+    /// use microburst::prelude::*;
+    /// use microburst::recording::ReplaySpout;
+    ///
+    /// const CANCELS: StreamId<u64> = StreamId::new("cancels");
+    ///
+    /// let mut topology = TopologyBuilder::new("regression");
+    /// let mut replay = topology.spout("gateway", 1, |_| {
+    ///     let orders = ReplaySpout::<String>::open("traffic.mcap", "gateway", "default");
+    ///     orders.map(|spout| spout.with_stream("gateway", "cancels", CANCELS))
+    /// });
+    /// let (orders, cancels) = (replay.output(), replay.stream(CANCELS));
+    /// ```
+    #[must_use]
+    pub fn with_stream<U: Tuple>(mut self, component: &str, stream: &str, to: StreamId<U>) -> Self {
+        let name = to.name().to_owned();
+        self.wanted.push(Wanted::new(
+            component,
+            stream,
+            Schema::of::<U>(),
+            Box::new(move |archive, out| {
+                let (tuple, mut message) = (Input::<U>::from_bytes(archive)?, out.root());
+                let emitted =
+                    message.to(StreamId::<U>::new(&name)).and_then(|mut to| to.emit(tuple));
+                Ok(emitted.map(|()| message.commit(())))
+            }),
+        ));
+        self
     }
 
     /// Keeps the recorded timing, this many times as fast, on the run's clock. Default: flat out.
@@ -120,41 +171,42 @@ impl<T: Tuple> ReplaySpout<T> {
         Self { speed: Some(speed), ..self }
     }
 
-    /// Replays what these recorded tasks received. Name one task of a bolt that took the stream
-    /// by the all grouping, or each tuple comes once for each of its tasks.
+    /// Replays what these recorded tasks received of the stream that was named last. Name one task
+    /// of a bolt that took it by the all grouping, or each tuple comes once for each of its tasks.
     #[must_use]
     pub fn delivered_to(mut self, tasks: impl IntoIterator<Item = TaskId>) -> Self {
-        self.wanted.receivers = Some(tasks.into_iter().collect());
+        if let Some(last) = self.wanted.last_mut() {
+            last.receivers = Some(tasks.into_iter().collect());
+        }
         self
     }
 
     /// Reads one message, which becomes the current batch if it is for us. Says whether there was one.
     fn read_message(&mut self, context: &TaskContext) -> Result<bool, Cause> {
         let Some(message) = self.reader.next_message()? else {
-            return if self.batches > 0 {
-                Ok(false)
-            } else {
-                Err(Cause::NoTuples(self.wanted.name()))
-            };
+            let absent = self.wanted.iter().find(|wanted| !wanted.was_found);
+            return absent.map_or(Ok(false), |wanted| Err(Cause::NoTuples(wanted.name())));
         };
         self.source.take_if(|(latest, _)| !Arc::ptr_eq(latest, message.connection));
         if self.source.is_none() {
             self.source =
-                Some((message.connection.clone(), self.wanted.catalog(message.connection)?));
+                Some((message.connection.clone(), catalog(message.connection, &self.wanted)?));
         }
         let (Some((_, Some(catalog))), Ok(task)) = (&self.source, message.task.try_into()) else {
             return Ok(true);
         };
-        let batch = catalog.tuples(message.payload)?;
-        let Some(batch) =
-            batch.filter(|batch| self.wanted.takes(batch.stream, TaskId(task), catalog))
-        else {
+        let Some(batch) = catalog.tuples(message.payload)? else {
             return Ok(true);
         };
+        let takes = |wanted: &mut Wanted<T>| wanted.takes(batch.stream, TaskId(task), catalog);
+        let Some(stream) = self.wanted.iter_mut().position(takes) else {
+            return Ok(true);
+        };
+        self.wanted[stream].was_found = true;
         self.origin.get_or_insert_with(|| (message.time_ns, context.now()));
         self.batches += 1;
         if (self.batches - 1) % context.parallelism() == context.task_index() {
-            self.time_ns = message.time_ns;
+            (self.stream, self.time_ns) = (stream, message.time_ns);
             self.payload.clear();
             self.payload.extend_from_slice(message.payload);
             for archive in batch {
@@ -179,29 +231,34 @@ impl<T: Tuple> ReplaySpout<T> {
     }
 }
 
-impl Wanted {
+/// `None` for a client that was not a worker.
+fn catalog<T>(connection: &Connection, wanted: &[Wanted<T>]) -> Result<Option<Catalog>, Cause> {
+    let catalog = match connection.handshake.as_ref().map(Catalog::from_handshake) {
+        None | Some(Err(TrafficError::NotAWorker)) => return Ok(None),
+        Some(catalog) => catalog?,
+    };
+    for wanted in wanted {
+        let differs = |stream: &&StreamEntry| wanted.is(stream) && stream.schema != wanted.schema;
+        if let Some(other) = catalog.streams.iter().find(differs) {
+            let (recorded, expected) = (other.schema.to_string(), wanted.schema.to_string());
+            return Err(Cause::Schema { stream: wanted.name(), recorded, expected });
+        }
+    }
+    Ok(Some(catalog))
+}
+
+impl<T> Wanted<T> {
+    fn new(component: &str, stream: &str, schema: Schema, emit: Box<Emit<T>>) -> Self {
+        let (component, stream) = (component.to_owned(), stream.to_owned());
+        Self { component, stream, schema, receivers: None, was_found: false, emit }
+    }
+
     fn name(&self) -> String {
         format!("{}/{}", self.component, self.stream)
     }
 
     fn is(&self, stream: &StreamEntry) -> bool {
         stream.component == self.component && stream.name == self.stream
-    }
-
-    /// `None` for a client that was not a worker.
-    fn catalog(&self, connection: &Connection) -> Result<Option<Catalog>, Cause> {
-        let catalog = match connection.handshake.as_ref().map(Catalog::from_handshake) {
-            None | Some(Err(TrafficError::NotAWorker)) => return Ok(None),
-            Some(catalog) => catalog?,
-        };
-        match catalog.streams.iter().find(|stream| self.is(stream) && stream.schema != self.schema)
-        {
-            None => Ok(Some(catalog)),
-            Some(other) => {
-                let (recorded, expected) = (other.schema.to_string(), self.schema.to_string());
-                Err(Cause::Schema { stream: self.name(), recorded, expected })
-            }
-        }
     }
 
     fn takes(&mut self, stream: &StreamEntry, task: TaskId, catalog: &Catalog) -> bool {
@@ -244,8 +301,8 @@ impl<T: Tuple> Spout for ReplaySpout<T> {
             return Ok(Next::IdleUntil(due));
         }
         self.archives.pop_front();
-        let tuple = Input::<T>::from_bytes(&self.payload[archive]);
-        out.emit_tracked(tuple.map_err(|invalid| self.error(invalid.into()))?, ())?;
+        let emitted = (self.wanted[self.stream].emit)(&self.payload[archive], out);
+        emitted.map_err(|invalid| self.error(invalid.into()))??;
         Ok(Next::Emitted)
     }
 

@@ -51,8 +51,6 @@ impl<W: Write> Writer<W> {
             .compression((compression == Compression::Lz4).then_some(mcap::Compression::Lz4))
             .chunk_size(Some(CHUNK_BYTES))
             .disable_seeking(true)
-            // They would take 16 bytes a message, and the chunk index already finds a time.
-            .emit_message_indexes(false)
             .create(NoSeek::new(BufWriter::new(output)))
             .map_err(failure)?;
         let mut writer = Self { mcap, channels: HashMap::new(), latest_channel: None };

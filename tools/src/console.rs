@@ -130,6 +130,13 @@ impl Problems {
         }
     }
 
+    /// Tells of something that is no fault.
+    pub(crate) fn note(&self, remark: impl Display) {
+        if self.shown > 0 {
+            say!("{}: {remark}", self.source);
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let (source, problems) = (&self.source, counted(self.count, "problem"));
         let shown =

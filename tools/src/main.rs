@@ -1,9 +1,10 @@
-//! The `microburst` tool: it sends, records, inspects and replays the traffic between workers, and
+//! The `microburst` tool: it sends, records, inspects, replays and compares the traffic between workers, and
 //! shows what is slow.
 
 mod bench;
 mod capture;
 mod console;
+mod diff;
 mod filter;
 mod input;
 mod inspect;
@@ -42,6 +43,7 @@ Examples:
   microburst record 7001 --forward 6701 --out traffic.mcap
   microburst inspect traffic.mcap
   microburst replay traffic.mcap --to 6701 --speed 10
+  microburst diff before.mcap after.mcap
   microburst top 9100
 
 An address is HOST:PORT, or a bare port on 127.0.0.1.
@@ -54,6 +56,7 @@ enum Command {
     Record(record::Args),
     Replay(replay::Args),
     Inspect(inspect::Args),
+    Diff(diff::Args),
     Top(top::Args),
     Bench(bench::Args),
     /// Print a shell's completion script
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
         Command::Record(args) => record::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Diff(args) => diff::run(&args),
         Command::Top(args) => top::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Completions { shell } => print_completions(shell),

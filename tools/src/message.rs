@@ -21,6 +21,17 @@ pub(crate) struct Message<'a> {
 /// Takes each message of a source in turn. An error ends the reading, and is passed on.
 pub(crate) type Visit<'v> = dyn FnMut(Message<'_>) -> Result<()> + 'v;
 
+/// Ends a reading whose visitor has seen all that it needs.
+#[derive(Debug, thiserror::Error)]
+#[error("the reading was ended early")]
+pub(crate) struct Enough;
+
+impl Enough {
+    pub(crate) fn allow(reading: Result<()>) -> Result<()> {
+        reading.or_else(|error| error.downcast().map(|Self| ()))
+    }
+}
+
 impl<'a> From<recording::Message<'a>> for Message<'a> {
     fn from(message: recording::Message<'a>) -> Self {
         let recording::Message { time_ns, connection, task, payload, .. } = message;

@@ -93,7 +93,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 fn read_in_background(source: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Vec<u8>>> {
     let (sender, blocks) = mpsc::sync_channel(4);
     std::thread::spawn(move || {
-        let mut source = match lines::as_utf8(source) {
+        let mut source = match input::unzipped(source).and_then(lines::as_utf8) {
             Ok(text) => text,
             Err(error) => return drop(sender.send(Err(error))),
         };

@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM, as a request to stop in good order.
+//! Ctrl-C, SIGTERM and SIGHUP, as a request to stop in good order.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -22,12 +22,28 @@ pub(crate) fn catch() -> Result<()> {
         for signal in [SIGINT, SIGTERM] {
             flag::register(signal, STOP.clone())?;
         }
+        #[cfg(unix)]
+        if !outlives_its_terminal() {
+            flag::register(signal_hook::consts::SIGHUP, STOP.clone())?;
+        }
         // Unhandled, a limit on file sizes kills the process. Handled, it fails the write.
         #[cfg(unix)]
         flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
         std::io::Result::Ok(())
     };
     register().context("cannot handle signals")
+}
+
+/// Whether SIGHUP is being ignored, as under `nohup`. A handler would undo that.
+#[cfg(unix)]
+fn outlives_its_terminal() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    match ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()) {
+        Some(mask) => mask >> (signal_hook::consts::SIGHUP - 1) & 1 == 1,
+        // Without Linux's account of the signals, go by what `nohup` does to the output.
+        None => !std::io::IsTerminal::is_terminal(&std::io::stderr()),
+    }
 }
 
 pub(crate) fn stop_requested() -> bool {

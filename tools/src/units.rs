@@ -15,6 +15,12 @@ pub(crate) fn parse_seconds(text: &str) -> Result<Duration, String> {
     duration.filter(|&it| it < CENTURY).ok_or_else(|| "expected seconds, such as 2.5".into())
 }
 
+/// A number of bytes, or a size with its unit, such as `500MB` or `2GiB`.
+pub(crate) fn parse_bytes(text: &str) -> Result<u64, &'static str> {
+    let bytes = parse_size::parse_size(text).ok().filter(|&bytes| bytes > 0);
+    bytes.ok_or("expected a size above 0, such as 500MB")
+}
+
 pub(crate) fn parse_positive(text: &str) -> Result<f64, String> {
     let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
     number.ok_or_else(|| "expected a number above 0".into())

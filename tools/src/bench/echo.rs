@@ -20,7 +20,7 @@ use crate::signal::{self, POLL_INTERVAL};
 const REPLY_PORT_TASK: u32 = 0;
 
 fn listen(address: SocketAddr, args: &Args) -> Result<(Box<dyn IConnection>, SocketAddr)> {
-    let mut config = args.wire.config();
+    let mut config = args.wire.config()?;
     config.interface = address.ip();
     let inbound = TcpContext::new(config)?.bind(&args.handshake(), address.port())?;
     let bound = inbound.local_addr().context("the listener has no address")?;
@@ -28,7 +28,7 @@ fn listen(address: SocketAddr, args: &Args) -> Result<(Box<dyn IConnection>, Soc
 }
 
 fn connect(address: SocketAddr, args: &Args) -> Result<Box<dyn IConnection>> {
-    let mut context = TcpContext::new(args.wire.config())?;
+    let mut context = TcpContext::new(args.wire.config()?)?;
     Ok(context.connect(&args.handshake(), &address.ip().to_string(), address.port())?)
 }
 
@@ -41,7 +41,7 @@ pub(super) fn circuit(server: &Address, args: &Args) -> Result<Circuit<impl Outl
     while inbound.recv_timeout(POLL_INTERVAL)?.is_none() {
         let stats = outbound.stats();
         match stats.last_failure.filter(|_| stats.peers.is_empty()) {
-            Some(reason @ (Reason::Mismatch(_) | Reason::BadInput(_))) => {
+            Some(reason @ (Reason::Mismatch(_) | Reason::BadInput(_) | Reason::Tls(_))) => {
                 bail!("{server} refuses the connection: {reason}")
             }
             Some(reason) => wait.go_on(server, reason)?,

@@ -114,7 +114,7 @@ impl Path {
             }
             Self::Loopback => {
                 // Each thread does its own I/O, as an executor does.
-                let mut config = args.wire.config();
+                let mut config = args.wire.config()?;
                 config.driver = Driver::Caller;
                 let inbound = TcpContext::new(config.clone())?.bind(&args.handshake(), 0)?;
                 let port = inbound.local_addr().map_or(0, |address| address.port());

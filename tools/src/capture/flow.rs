@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use microburst::transport::wire::native;
 
-use super::reassembly::{Next, Piece, Reassembly};
+use super::reassembly::{Next, Novelty, Piece, Reassembly};
 use super::resync::Resync;
 use super::segment::Segment;
 use crate::console::Problems;
@@ -41,15 +41,17 @@ impl Flow {
         self.reassembly.held_bytes()
     }
 
-    pub(super) fn insert(&mut self, segment: &Segment<'_>) {
+    pub(super) fn insert(&mut self, segment: &Segment<'_>) -> Novelty {
         let Segment { time_ns, push, data, .. } = *segment;
         let seq = segment.seq.wrapping_add(segment.syn.into());
-        self.reassembly
+        let novelty = self
+            .reassembly
             .insert(seq, Piece { time_ns, push: push || segment.fin, data: data.to_vec() });
         self.snapped |= segment.snapped;
         if segment.fin && !segment.snapped {
             self.reassembly.end_at(seq.wrapping_add(data.len() as u32));
         }
+        novelty
     }
 
     /// Visits the messages that are in order by `now_ns`, or with `None` all that there are.

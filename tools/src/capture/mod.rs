@@ -1,7 +1,10 @@
-//! Packet captures: the messages that clients sent to one server port.
+//! Packet captures: the messages that clients sent to one server.
 
+mod copies;
 mod file;
 mod flow;
+mod layers;
+mod packets;
 mod reassembly;
 mod resync;
 mod segment;
@@ -9,14 +12,15 @@ mod survey;
 
 use std::collections::HashMap;
 use std::io::Read;
-use std::net::SocketAddr;
 
 use anyhow::Result;
 
-use file::CaptureFile;
+use copies::Copies;
 use flow::Flow;
-use segment::Segment;
-pub(crate) use survey::find_server_port;
+use packets::each_segment;
+use reassembly::Novelty;
+use segment::{Ends, Segment};
+pub(crate) use survey::{Choice, Server, find_server};
 
 use crate::console::Problems;
 use crate::message::Visit;
@@ -28,54 +32,53 @@ const FLOWS_KEPT: usize = 4096;
 
 pub(crate) fn read(
     source: impl Read,
-    port: u16,
+    server: &Server,
     problems: &mut Problems,
     visit: &mut Visit<'_>,
 ) -> Result<()> {
-    let mut flows = Flows { by_ends: HashMap::new(), opened: 0, held_bytes: 0, problems, visit };
-    let faults = each_segment(source, |segment| {
-        if segment.to.port() == port {
+    let (by_ends, copies) = (HashMap::new(), Copies::default());
+    let mut flows =
+        Flows { by_ends, copies, opened: 0, repeated: 0, held_bytes: 0, problems, visit };
+    let (mut other_hosts, mut other_ports) = (0, 0);
+    let leftovers = each_segment(source, |segment| {
+        let Segment { from, to, .. } = *segment;
+        if server.is_at(to) {
             flows.take_from_client(segment)?;
         }
-        if segment.from.port() == port {
+        if server.is_at(from) {
             flows.take_from_server(segment);
+        } else if !server.is_at(to) {
+            let shares_port = [from.port(), to.port()].contains(&server.port);
+            *(if shares_port { &mut other_hosts } else { &mut other_ports }) += 1;
         }
         Ok(())
     })?;
     flows.finish_where(|_| true)?;
-    if flows.opened == 0 {
-        problems.report(format_args!("no TCP connection to port {port}"));
+    let Flows { opened, repeated, .. } = flows;
+    if opened == 0 {
+        problems.report(format_args!("no TCP connection to {server}"));
     }
-    faults.iter().for_each(|fault| problems.report(fault));
+    leftovers.faults.iter().for_each(|fault| problems.report(fault));
+    let unused = [
+        ("seen before (retransmitted, or on another interface)", repeated),
+        (
+            &format!("of port {} at other addresses (another server, or before NAT)", server.port),
+            other_hosts,
+        ),
+        ("of other TCP ports", other_ports),
+    ];
+    if let Some(account) = leftovers.describe(&unused) {
+        problems.note(format_args!("read what was sent to {server}, and {account}"));
+    }
     Ok(())
-}
-
-/// Returns what was wrong with the file. Only `take` makes it fail.
-fn each_segment(
-    source: impl Read,
-    mut take: impl FnMut(&Segment<'_>) -> Result<()>,
-) -> Result<Vec<anyhow::Error>> {
-    let (mut file, mut faults, mut unsupported) =
-        (CaptureFile::new(source), Vec::new(), Vec::new());
-    while file.advance().map_err(|fault| faults.push(fault)) == Ok(true) {
-        let Ok(packet) = file.packet().map_err(|fault| faults.push(fault)) else {
-            break;
-        };
-        match packet.as_ref().map_or(Ok(None), Segment::of) {
-            Ok(Some(segment)) => take(&segment)?,
-            Err(link) if !unsupported.contains(&link.0) => {
-                unsupported.push(link.0);
-                faults.push(link.into());
-            }
-            Ok(None) | Err(_) => {}
-        }
-    }
-    Ok(faults)
 }
 
 struct Flows<'a, 'v> {
     /// By client and server.
-    by_ends: HashMap<(SocketAddr, SocketAddr), Flow>,
+    by_ends: HashMap<Ends, Flow>,
+    copies: Copies,
+    /// The segments whose data had been seen already.
+    repeated: u64,
     opened: u64,
     held_bytes: usize,
     problems: &'a mut Problems,
@@ -84,7 +87,11 @@ struct Flows<'a, 'v> {
 
 impl Flows<'_, '_> {
     fn take_from_client(&mut self, segment: &Segment<'_>) -> Result<()> {
-        let ends = (segment.from, segment.to);
+        let mut ends = segment.ends();
+        if let Some(earlier) = self.copies.observe(segment) {
+            self.held_bytes -= self.by_ends.remove(&ends).map_or(0, |copy| copy.held_bytes());
+            ends = earlier.first;
+        }
         let first_seq = segment.seq.wrapping_add(segment.syn.into());
         let opens = match self.by_ends.get(&ends) {
             // A new connection may use the ports of an old one.
@@ -98,7 +105,7 @@ impl Flows<'_, '_> {
             return Ok(());
         };
         self.held_bytes -= flow.held_bytes();
-        flow.insert(segment);
+        self.repeated += u64::from(flow.insert(segment) == Novelty::Repeated);
         let crowded = self.held_bytes + flow.held_bytes() > MAX_HELD_BYTES;
         flow.advance(Some(segment.time_ns), self.problems, self.visit)?;
         self.held_bytes += flow.held_bytes();
@@ -125,7 +132,7 @@ impl Flows<'_, '_> {
         }
     }
 
-    fn open(&mut self, ends: (SocketAddr, SocketAddr), first_seq: u32, syn: bool) -> Result<()> {
+    fn open(&mut self, ends: Ends, first_seq: u32, syn: bool) -> Result<()> {
         self.opened += 1;
         if self.opened.is_multiple_of(FLOWS_KEPT as u64) {
             let recent = self.opened - FLOWS_KEPT as u64 / 2;

@@ -21,6 +21,14 @@ pub(super) enum Next {
     Gap { offset: u64, len: u64 },
 }
 
+/// What a segment added to the stream.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Novelty {
+    NoData,
+    Repeated,
+    New,
+}
+
 /// Offsets count from the stream's first byte, and go on where sequence numbers wrap.
 pub(super) struct Reassembly {
     first_seq: u32,
@@ -58,20 +66,22 @@ impl Reassembly {
         self.next as i64 + i64::from(seq.wrapping_sub(next_seq) as i32)
     }
 
-    pub(super) fn insert(&mut self, seq: u32, mut piece: Piece) {
+    pub(super) fn insert(&mut self, seq: u32, mut piece: Piece) -> Novelty {
         let offset = self.offset(seq);
         let stale = (self.next as i64 - offset).max(0) as usize;
         if stale >= piece.data.len() {
-            return;
+            return if piece.data.is_empty() { Novelty::NoData } else { Novelty::Repeated };
         }
         piece.data.drain(..stale);
         let offset = (offset + stale as i64) as u64;
-        if self.held.get(&offset).is_none_or(|held| held.data.len() < piece.data.len()) {
-            self.held_bytes += piece.data.len() + PIECE_OVERHEAD;
-            if let Some(shorter) = self.held.insert(offset, piece) {
-                self.held_bytes -= shorter.data.len() + PIECE_OVERHEAD;
-            }
+        if self.held.get(&offset).is_some_and(|held| held.data.len() >= piece.data.len()) {
+            return Novelty::Repeated;
         }
+        self.held_bytes += piece.data.len() + PIECE_OVERHEAD;
+        if let Some(shorter) = self.held.insert(offset, piece) {
+            self.held_bytes -= shorter.data.len() + PIECE_OVERHEAD;
+        }
+        Novelty::New
     }
 
     pub(super) fn acknowledge(&mut self, ack: u32) {

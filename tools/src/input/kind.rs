@@ -25,9 +25,7 @@ impl Kind {
             [0xd4, 0xc3, 0xb2, 0xa1, ..] | [0x4d, 0x3c, 0xb2, 0xa1, ..] => Self::Pcap,
             [0xa1, 0xb2, 0xc3, 0xd4, ..] | [0xa1, 0xb2, 0x3c, 0x4d, ..] => Self::Pcap,
             [0x0a, 0x0d, 0x0d, 0x0a, ..] => Self::Pcapng,
-            [0x1f, 0x8b, 0x08, ..] => {
-                bail!("compressed with gzip: pipe it in through zcat, as file -")
-            }
+            [0x1f, 0x8b, 0x08, ..] => bail!("compressed with gzip twice: unpack it once"),
             [0x28, 0xb5, 0x2f, 0xfd, ..] => {
                 bail!("compressed with zstd: pipe it in through zstdcat, as file -")
             }

@@ -1,21 +1,29 @@
-//! A file of messages, of any kind that the tool reads.
+//! A file of messages, of any kind that the tool reads, or a set of recordings.
 
 mod kind;
+mod recordings;
+mod source;
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::path::Path;
+use std::io::{Read, Seek};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use microburst::recording::Reader;
+use microburst::recording::{Connection, Reader};
 
 pub(crate) use kind::Kind;
+use recordings::Recordings;
+use source::Source;
+pub(crate) use source::{is_stdin, name_of, unzipped};
 
-use crate::capture;
+use crate::capture::{self, Choice, Server};
 use crate::console::{Problems, say};
 use crate::lines::{self, LineParser};
-use crate::message::Visit;
+use crate::message::{Enough, Visit};
 use crate::stream::Stream;
 use crate::units::counted;
 
@@ -27,55 +35,102 @@ pub(crate) struct Input {
     pub(crate) len: u64,
     /// What the recorder had to leave out. Known once the file has been read.
     pub(crate) dropped: u64,
-    file: File,
-    /// The server's port, in a packet capture.
-    port: u16,
+    content: Content,
+}
+
+enum Content {
+    File(Source),
+    Capture(Source, Server),
+    Set(Recordings),
+}
+
+/// The part of a file that is wanted, counted from its first message.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Span {
+    pub(crate) from: Option<Duration>,
+    pub(crate) until: Option<Duration>,
+}
+
+impl Span {
+    /// The times that it covers, or `None` for all.
+    pub(crate) fn after(self, origin_ns: u64) -> Option<Range<u64>> {
+        let time = |since: Duration| origin_ns.saturating_add(since.as_nanos() as u64);
+        // A file's times may go back, and what lies before its first message counts as with it.
+        let start = self.from.filter(|from| !from.is_zero()).map_or(0, time);
+        self.from.or(self.until).map(|_| start..self.until.map_or(u64::MAX, time))
+    }
 }
 
 impl Input {
-    /// `-` stands for standard input.
-    pub(crate) fn open(path: &Path, port: Option<u16>) -> Result<Self> {
-        let name = name_of(path);
-        let open = || {
-            let mut file = rereadable(path)?;
-            let mut head = Vec::new();
-            (&file).take(kind::HEAD_BYTES).read_to_end(&mut head)?;
-            let kind = Kind::of(&head)?;
-            file.rewind()?;
-            let port = match (kind, port) {
-                (Kind::Pcap | Kind::Pcapng, None) => capture::find_server_port(&file)?,
-                (Kind::Pcap | Kind::Pcapng, Some(port)) => port,
-                (_, None) => 0,
-                (_, Some(_)) => {
-                    say!("{name}: not a packet capture, so --port has no effect");
-                    0
-                }
-            };
-            let len = file.metadata()?.len();
-            anyhow::Ok(Self { name: name.clone(), kind, len, dropped: 0, file, port })
+    /// Opens one file, or several recordings. `-` stands for standard input.
+    pub(crate) fn open(paths: &[PathBuf], server: &Choice) -> Result<Self> {
+        let name = match paths {
+            [only] => name_of(only),
+            _ => format!("{} and {} more", name_of(&paths[0]), paths.len() - 1),
         };
-        open().context(name.clone())
+        let mut files = Vec::new();
+        for path in paths {
+            let behind = recordings::behind(path).with_context(|| name_of(path))?;
+            files.extend(behind.unwrap_or_else(|| vec![path.clone()]));
+        }
+        let content = match &files[..] {
+            [only] => Content::open(Source::open(only), server).with_context(|| name_of(only))?,
+            _ => Content::Set(Recordings::open(files)?),
+        };
+        if !matches!(content, Content::Capture(..)) {
+            let given = [("--port", server.port.is_some()), ("--host", !server.hosts.is_empty())];
+            for (option, _) in given.iter().filter(|(_, is_given)| *is_given) {
+                say!("{name}: not a packet capture, so {option} has no effect");
+            }
+        }
+        let (kind, len) = match &content {
+            Content::File(source) | Content::Capture(source, _) => {
+                (source.kind, source.file.metadata()?.len())
+            }
+            Content::Set(set) => (Kind::Recording, set.len()),
+        };
+        Ok(Self { name, kind, len, dropped: 0, content })
     }
 
-    /// Visits every message that can be read, from the start. Only `visit` makes it fail.
+    /// Visits the first message, and then at least those in `span` that can be read.
     pub(crate) fn read(
         &mut self,
+        span: Span,
         progress: &ProgressBar,
         problems: &mut Problems,
         visit: &mut Visit<'_>,
     ) -> Result<()> {
-        self.file.rewind()?;
         progress.set_position(0);
-        let source = progress.wrap_read(&self.file);
-        match self.kind {
-            Kind::Recording => {
-                self.dropped = read_recording(&self.file, progress, problems, visit)?;
-                Ok(())
+        let (Source { file, fault, .. }, server) = match &mut self.content {
+            Content::File(source) => (source, None),
+            Content::Capture(source, server) => (source, Some(server)),
+            Content::Set(set) => {
+                self.dropped = set.read(span, progress, problems, visit)?;
+                return Ok(());
             }
-            Kind::Pcap | Kind::Pcapng => capture::read(source, self.port, problems, visit),
-            Kind::Stream(_) => read_stream(source, problems, visit),
-            Kind::Lines => read_lines(lines::as_utf8(source)?, problems, visit),
+        };
+        file.rewind()?;
+        let bytes = progress.wrap_read(&*file);
+        match (self.kind, server) {
+            (_, Some(server)) => capture::read(bytes, server, problems, visit)?,
+            (Kind::Recording, _) => {
+                self.dropped = read_recording(file, span, progress, problems, visit)?;
+            }
+            (Kind::Stream(_), _) => read_stream(bytes, problems, visit)?,
+            _ => read_lines(lines::as_utf8(bytes)?, problems, visit)?,
         }
+        fault.iter().for_each(|fault| problems.report(fault));
+        Ok(())
+    }
+
+    /// The connection of the first message, if it has one.
+    pub(crate) fn first_connection(&mut self) -> Result<Option<Arc<Connection>>> {
+        let (mut first, silent) = (None, &mut Problems::silent());
+        let outcome = self.read(Span::default(), &ProgressBar::hidden(), silent, &mut |message| {
+            first = message.connection.cloned();
+            Err(Enough.into())
+        });
+        Enough::allow(outcome).map(|()| first)
     }
 
     pub(crate) fn mention_dropped(&self) {
@@ -85,36 +140,23 @@ impl Input {
     }
 }
 
-pub(crate) fn name_of(path: &Path) -> String {
-    if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
-}
-
-pub(crate) fn is_stdin(path: &Path) -> bool {
-    path.as_os_str() == "-"
-}
-
-/// Loops, port detection and salvage all go back in the file, so a pipe is first copied to disk.
-fn rereadable(path: &Path) -> Result<File> {
-    let mut pipe: Box<dyn Read> = match is_stdin(path) {
-        true => Box::new(io::stdin()),
-        false => match File::open(path)? {
-            file if file.metadata()?.is_file() => return Ok(file),
-            pipe => Box::new(pipe),
-        },
-    };
-    // An endless device, or a directory, is refused before it can fill the disk.
-    let mut head = Vec::new();
-    pipe.by_ref().take(kind::HEAD_BYTES).read_to_end(&mut head)?;
-    Kind::of(&head)?;
-    let mut copy = tempfile::tempfile().context("cannot make a temporary copy")?;
-    io::copy(&mut head.chain(pipe), &mut copy).context("cannot make a temporary copy")?;
-    copy.rewind()?;
-    Ok(copy)
+impl Content {
+    fn open(source: Result<Source>, choice: &Choice) -> Result<Self> {
+        let source = source?;
+        Ok(match source.kind {
+            Kind::Pcap | Kind::Pcapng => {
+                let server = capture::find_server(&source.file, choice)?;
+                Self::Capture(source, server)
+            }
+            _ => Self::File(source),
+        })
+    }
 }
 
 /// Returns the number of messages that the recorder dropped.
 fn read_recording(
     file: &File,
+    span: Span,
     progress: &ProgressBar,
     problems: &mut Problems,
     visit: &mut Visit<'_>,
@@ -122,14 +164,19 @@ fn read_recording(
     let Ok(mut reader) = Reader::new(file).map_err(|error| problems.report(error)) else {
         return Ok(0);
     };
-    let mut shown = 0;
+    let mut shown = None;
     while let Ok(Some(message)) = reader.next_message().map_err(|error| problems.report(error)) {
+        let time_ns = message.time_ns;
         visit(message.into())?;
-        if reader.position() != shown {
-            shown = reader.position();
-            progress.set_position(shown);
+        if shown == Some(reader.position()) {
+            continue;
         }
+        if let (None, Some(times)) = (shown, span.after(time_ns)) {
+            reader.narrow(times).unwrap_or_else(|error| problems.report(error));
+        }
+        progress.set_position(*shown.insert(reader.position()));
     }
+    recordings::note_attachments(&reader, problems);
     Ok(reader.dropped())
 }
 

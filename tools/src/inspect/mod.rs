@@ -12,6 +12,7 @@ use indicatif::ProgressBar;
 
 use summary::Summary;
 
+use crate::capture::Choice;
 use crate::console::{self, Problems};
 use crate::filter::{Filter, Selection};
 use crate::input::Input;
@@ -26,28 +27,29 @@ Examples:
   microburst inspect traffic.mcap --messages --task 3 --from 10 --until 12
   microburst inspect worker.pcapng --port 6700 --json")]
 pub(crate) struct Args {
-    /// A recording, a pcap or pcapng capture, a raw stream or message lines; - for standard input
-    file: PathBuf,
+    /// A recording, a pcap or pcapng capture, a raw stream or message lines; - for standard input.
+    /// Several recordings, or a folder of them, are read as one
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Print a message line for each message, with its tuples decoded
     #[arg(long)]
     messages: bool,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
-    /// The server's port in a packet capture [default: the only one that it holds]
-    #[arg(long, value_name = "N")]
-    port: Option<u16>,
+    #[command(flatten)]
+    server: Choice,
     #[command(flatten)]
     selection: Selection,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut input = Input::open(&args.file, args.port)?;
+    let mut input = Input::open(&args.files, &args.server)?;
     let (mut filter, mut problems) = (Filter::new(&args.selection), Problems::new(&input.name));
     let (mut printer, mut summary) = (LinePrinter::default(), Summary::new());
     let scrolls = args.messages && io::stdout().is_terminal();
     let progress = if scrolls { ProgressBar::hidden() } else { console::file_progress(input.len) };
-    input.read(&progress, &mut problems, &mut |message| {
+    input.read(args.selection.span(), &progress, &mut problems, &mut |message| {
         match filter.admits(&message) {
             true if args.messages => printer.print(&message)?,
             true => summary.add(&message),
@@ -57,6 +59,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         if scrolls { printer.flush() } else { Ok(()) }
     })?;
     drop(progress);
+    filter.mention_unmet(&input.name);
     filter.check(&input.name)?;
 
     let verdict = problems.check();

@@ -1,7 +1,7 @@
 //! Message lines: one JSON object a line, such as `{"task":7,"payload":"68690a"}`.
 
 mod parse;
-mod print;
+pub(crate) mod print;
 
 use std::io::{self, Cursor, Read};
 

@@ -60,7 +60,7 @@ pub(crate) struct Receiver {
 
 impl Receiver {
     pub(crate) fn bind(address: &Address, wire: &Wire) -> Result<Self> {
-        let (address, mut config) = (address.resolve()?, wire.config());
+        let (address, mut config) = (address.resolve()?, wire.config()?);
         config.interface = address.ip();
         config.admit_guests = true;
         config.admit_any_topology = wire.topology.is_none();

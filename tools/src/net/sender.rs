@@ -1,13 +1,15 @@
 //! Sends messages to one address, and accounts for each of them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use microburst::transport::{
-    Driver, Event, Handshake, IConnection, IContext, Reason, SendError, TcpContext,
+    Driver, Event, Handshake, IConnection, IContext, Protocol, Reason, SendError, TcpContext,
 };
 use serde::Serialize;
 
+use super::back_pressure::congested_tasks;
 use super::{Address, Patience, Wait, Wire};
 use crate::console::say;
 use crate::signal::{self, Interrupted, POLL_INTERVAL};
@@ -22,6 +24,7 @@ pub(crate) struct Sender {
     context: TcpContext,
     address: Address,
     patience: Patience,
+    protocol: Protocol,
     /// One for each handshake that is to be presented.
     links: Vec<Link>,
     accepted: u64,
@@ -33,6 +36,16 @@ struct Link {
     /// Why it is not up.
     down: Option<String>,
     wait: Option<Wait>,
+    /// The tasks for which a Storm server has asked us to hold back.
+    congested: BTreeSet<u32>,
+}
+
+/// A peer has turned us away, and would again.
+#[derive(Debug, thiserror::Error)]
+#[error("{address} refuses the connection: {reason}")]
+pub(crate) struct Refused {
+    address: Address,
+    pub(crate) reason: Reason,
 }
 
 /// What became of the messages that were to be sent.
@@ -46,11 +59,18 @@ pub(crate) struct Delivery {
 
 impl Sender {
     pub(crate) fn new(address: &Address, wire: &Wire, patience: Patience) -> Result<Self> {
-        let mut config = wire.config();
+        let mut config = wire.config()?;
         config.driver = Driver::Caller;
         config.max_backoff = Duration::from_millis(100);
         let (context, address) = (TcpContext::new(config)?, address.clone());
-        Ok(Self { context, address, patience, links: Vec::new(), accepted: 0 })
+        Ok(Self {
+            context,
+            address,
+            patience,
+            protocol: wire.protocol,
+            links: Vec::new(),
+            accepted: 0,
+        })
     }
 
     /// The number of the link that presents `handshake`. A new one is waited for until it is up.
@@ -61,9 +81,16 @@ impl Sender {
         let link = self.links.len();
         ensure!(link < MAX_LINKS, "more than {MAX_LINKS} different handshakes to present");
         let connection = self.context.connect(&handshake, &self.address.host, self.address.port)?;
-        self.links.push(Link { handshake, connection, down: Some("no answer".into()), wait: None });
+        let (down, congested) = (Some("no answer".into()), BTreeSet::new());
+        self.links.push(Link { handshake, connection, down, wait: None, congested });
         while self.links[link].down.is_some() {
-            self.wait_on(link)?;
+            if let Err(error) = self.wait_on(link) {
+                // It holds no message, and the caller may go on with another handshake.
+                self.links
+                    .drain(link..)
+                    .for_each(|mut it| drop(it.connection.close(Duration::ZERO)));
+                return Err(error);
+            }
         }
         Ok(link)
     }
@@ -73,6 +100,11 @@ impl Sender {
     pub(crate) fn send(&mut self, link: usize, task: u32, payload: &[u8]) -> Result<()> {
         if self.accepted.is_multiple_of(TEND_INTERVAL) {
             self.tend()?;
+        }
+        // A Storm server reads on whatever its queues hold, so TCP never slows us down.
+        while self.links[link].congested.contains(&task) {
+            self.flush()?;
+            self.wait_on(link)?;
         }
         loop {
             match self.links[link].connection.try_send(task, payload) {
@@ -140,7 +172,7 @@ impl Sender {
                     Event::Down { reason, .. } | Event::Refused { reason, .. }
                         if is_final(&reason) =>
                     {
-                        bail!("{address} refuses the connection: {reason}");
+                        bail!(Refused { address: address.clone(), reason });
                     }
                     Event::Down { reason, .. } => {
                         if reason != Reason::Closed {
@@ -154,6 +186,14 @@ impl Sender {
                     _ => {}
                 }
             }
+            if self.protocol == Protocol::Storm {
+                let report =
+                    link.connection.stats().storm_back_pressure.filter(|_| link.down.is_none());
+                link.congested =
+                    report.map_or(Some(BTreeSet::new()), |it| congested_tasks(&it)).with_context(
+                        || format!("{address} sent a back-pressure report that cannot be read"),
+                    )?;
+            }
         }
         Ok(())
     }
@@ -161,7 +201,10 @@ impl Sender {
 
 /// Whether trying again would only give the same answer.
 fn is_final(reason: &Reason) -> bool {
-    matches!(reason, Reason::Mismatch(_) | Reason::BadInput(_) | Reason::SaslUnsupported)
+    matches!(
+        reason,
+        Reason::Mismatch(_) | Reason::BadInput(_) | Reason::SaslUnsupported | Reason::Tls(_)
+    )
 }
 
 impl Delivery {

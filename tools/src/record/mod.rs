@@ -3,12 +3,9 @@
 mod output;
 mod proxy;
 
-use std::path::PathBuf;
+use anyhow::{Result, ensure};
 
-use anyhow::Result;
-use microburst::recording::Compression;
-
-use output::Output;
+use output::{Files, Output};
 use proxy::Proxy;
 
 use crate::net::{Address, Limits, Patience, Receiver, Wire};
@@ -20,21 +17,15 @@ use crate::signal;
 Examples:
   microburst record 6700 --out traffic.mcap --idle 5
   microburst record 0.0.0.0:7000 --forward 6700 --out traffic.mcap --compress
+  microburst record 6700 --out traffic.mcap --rotate-size 1GB --keep 10
 
-Ctrl-C or SIGTERM finishes the file.")]
+Ctrl-C, SIGTERM or SIGHUP finishes the file.")]
 pub(crate) struct Args {
     /// Where to listen; port 0 picks a free one
     #[arg(value_name = "ADDR")]
     address: Address,
-    /// The recording to write
-    #[arg(long, short, value_name = "FILE")]
-    out: PathBuf,
-    /// Overwrite the file if it exists
-    #[arg(long, short)]
-    force: bool,
-    /// Compress the recording, with LZ4
-    #[arg(long)]
-    compress: bool,
+    #[command(flatten)]
+    files: Files,
     /// Pass every byte on to this worker, and its answers back
     #[arg(long, value_name = "ADDR")]
     forward: Option<Address>,
@@ -48,9 +39,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     signal::catch()?;
-    let compression = if args.compress { Compression::Lz4 } else { Compression::None };
+    ensure!(
+        args.forward.is_none() || !args.wire.tls.is_given(),
+        "a proxy cannot record TLS: ask the worker itself to record, with `microburst tap`"
+    );
     // Only after binding, so that a port that is taken costs no file.
-    let create = || Output::create(&args.out, args.force, compression);
+    let create = || Output::create(&args.files);
     match &args.forward {
         Some(worker) => Proxy::bind(args, worker)?.run(create()?),
         None => {

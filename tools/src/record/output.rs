@@ -1,21 +1,56 @@
-//! The file that a recorder writes.
+//! The files that a recorder writes.
 
-use std::fs::File;
 use std::io::ErrorKind;
-use std::path::Path;
-use std::time::Instant;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use clap::ArgGroup;
 use indicatif::ProgressBar;
-use microburst::recording::{Compression, FLUSH_INTERVAL, Message, Writer};
+use microburst::recording::{
+    Compression, Error, Existing, FLUSH_INTERVAL, Message, Rotation, Series,
+};
 
 use crate::console::{self, say};
 use crate::net::Sink;
-use crate::units::{bytes, counted};
+use crate::units::{bytes, counted, parse_bytes, parse_seconds};
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("rotation").multiple(true))]
+pub(super) struct Files {
+    /// The recording to write
+    #[arg(long, short, value_name = "FILE")]
+    out: PathBuf,
+    /// Overwrite the recording if it exists
+    #[arg(long, short)]
+    force: bool,
+    /// Compress the recording, with LZ4
+    #[arg(long)]
+    compress: bool,
+    /// Write numbered files of this size before compression, such as 500MB or 2GiB
+    #[arg(long, value_name = "BYTES", group = "rotation", value_parser = parse_bytes)]
+    rotate_size: Option<u64>,
+    /// Write numbered files that each cover this long
+    #[arg(long, value_name = "SECONDS", group = "rotation", value_parser = parse_seconds)]
+    rotate_time: Option<Duration>,
+    /// Delete all but the last N of the numbered files
+    #[arg(long, value_name = "N", requires = "rotation")]
+    keep: Option<NonZero<usize>>,
+}
+
+impl Files {
+    fn rotation(&self) -> Rotation {
+        let rotation = Rotation::default();
+        let rotation = self.rotate_size.map_or(rotation, |bytes| rotation.after_bytes(bytes));
+        let rotation = self.rotate_time.map_or(rotation, |span| rotation.after(span));
+        self.keep.map_or(rotation, |files| rotation.keep(files.get()))
+    }
+}
 
 pub(super) struct Output {
     name: String,
-    writer: Writer<File>,
+    writer: Series,
     flushed: Instant,
     progress: ProgressBar,
     pub(super) messages: u64,
@@ -23,21 +58,23 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn create(path: &Path, force: bool, compression: Compression) -> Result<Self> {
-        let name = path.display().to_string();
-        let file = match if force { File::create(path) } else { File::create_new(path) } {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+    pub(super) fn create(files: &Files) -> Result<Self> {
+        let name = files.out.display().to_string();
+        let compression = if files.compress { Compression::Lz4 } else { Compression::None };
+        let existing = if files.force { Existing::Overwrite } else { Existing::Refuse };
+        let writer = match Series::create(&files.out, compression, files.rotation(), existing) {
+            Err(Error::Io(error)) if error.kind() == ErrorKind::AlreadyExists => {
                 bail!("{name} already exists; --force overwrites it")
             }
-            file => file.with_context(|| format!("cannot create {name}"))?,
+            writer => writer.with_context(|| format!("cannot create {name}"))?,
         };
-        let writer = Writer::new(file, compression).with_context(|| cannot_write(&name))?;
         let progress = console::message_progress();
         Ok(Self { name, writer, flushed: Instant::now(), progress, messages: 0, bytes: 0 })
     }
 
     pub(super) fn finish(self) -> Result<()> {
         let Self { name, writer, progress, messages, .. } = self;
+        let parts = writer.parts();
         let file = writer.finish().with_context(|| cannot_write(&name))?;
         // Some file systems report a full disk only now. Pipes and devices cannot be synced.
         if file.metadata()?.is_file() {
@@ -45,6 +82,9 @@ impl Output {
         }
         drop(progress);
         say!("recorded {} ({}) to {name}", counted(messages, "message"), bytes(self.bytes as f64));
+        if parts.start > 1 {
+            say!("--keep deleted the first {} of its {} files", parts.start - 1, parts.end - 1);
+        }
         Ok(())
     }
 }

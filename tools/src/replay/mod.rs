@@ -2,23 +2,30 @@
 
 mod lateness;
 mod player;
+mod regroup;
+mod routes;
 mod schedule;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use microburst::transport::SendError;
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+use microburst::transport::{Mismatch, Reason, SendError};
 use serde_json::json;
 
 use player::Player;
+use regroup::Regrouping;
+use routes::Routes;
 use schedule::Pace;
 
+use crate::capture::Choice;
 use crate::console::{self, Problems, say};
 use crate::filter::{Filter, Selection};
 use crate::input::Input;
 use crate::message::Message;
-use crate::net::{Address, Delivery, Patience, Sender, Wire};
+use crate::net::{Address, Delivery, Patience, Refused, Sender, Wire};
 use crate::signal::{self, Interrupted};
+use crate::tuples::catalog_of;
 use crate::units::{bytes, counted, nanos, parse_positive, per_second};
 
 /// Send a file's messages again, with their original timing or another
@@ -28,10 +35,13 @@ Examples:
   microburst replay traffic.mcap --to 6700
   microburst replay traffic.mcap --to 6700 --speed max --loop 10
   microburst replay traffic.mcap --to 6700 --rate 50000 --task 3 --map-task 3=5
+  microburst replay traffic.mcap --to 6700 --skip-stream audit/default --map-stream split/default=parse/default
   microburst replay worker.pcap --port 6700 --to staging:6700 --protocol storm")]
 pub(crate) struct Args {
-    /// A recording, a pcap or pcapng capture, a raw stream or message lines; - for standard input
-    file: PathBuf,
+    /// A recording, a pcap or pcapng capture, a raw stream or message lines; - for standard input.
+    /// Several recordings, or a folder of them, are read as one
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Where to send them
     #[arg(long, value_name = "ADDR")]
     to: Address,
@@ -49,9 +59,15 @@ pub(crate) struct Args {
     /// Send task A's messages to task B (repeat it, or list several with commas)
     #[arg(long = "map-task", value_name = "A=B", value_delimiter = ',', value_parser = parse_mapping)]
     mappings: Vec<(u32, u32)>,
-    /// The server's port in a packet capture [default: the only one that it holds]
-    #[arg(long, value_name = "N")]
-    port: Option<u16>,
+    /// Let the worker apply its own groupings [default: only if its topology is not the recorded one]
+    #[arg(long, conflicts_with = "mappings")]
+    regroup: bool,
+    /// Send stream A's tuples as stream B (repeat it for more); implies --regroup
+    #[arg(long = "map-stream", value_name = "A=B", value_parser = parse_renaming)]
+    #[arg(conflicts_with = "mappings")]
+    renamings: Vec<(String, String)>,
+    #[command(flatten)]
+    server: Choice,
     /// Print the counts and the lateness as JSON, on standard output
     #[arg(long)]
     json: bool,
@@ -74,15 +90,29 @@ fn parse_mapping(text: &str) -> Result<(u32, u32), &'static str> {
     tasks.ok_or("expected two task ids, such as 3=5")
 }
 
+fn parse_renaming(text: &str) -> Result<(String, String), &'static str> {
+    let names = text.split_once('=').filter(|(a, b)| a.contains('/') && b.contains('/'));
+    names
+        .map(|(a, b)| (a.into(), b.into()))
+        .ok_or("expected two streams, such as split/default=parse/default")
+}
+
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut input = Input::open(&args.file, args.port)?;
+    let mut input = Input::open(&args.files, &args.server)?;
     signal::catch()?;
     signal::limit_farewell();
     let sender = Sender::new(&args.to, &args.wire, args.patience)?;
     let pace = args.rate.map_or(args.speed, Pace::PerSecond);
-    let player = Player::new(sender, pace, args.wire.topology.clone());
-    let mut replay =
-        Replay { args, player, offered: 0, refusals: Problems::new(&args.to), failure: None };
+    let player = Player::new(sender, pace);
+    let routes = Routes::new(args);
+    let mut replay = Replay {
+        args,
+        player,
+        routes,
+        offered: 0,
+        refusals: Problems::new(&args.to),
+        failure: None,
+    };
     let mut problems = Problems::new(&input.name);
     let outcome = replay.play_passes(&mut input, &mut problems);
     if replay.offered == 0 {
@@ -108,6 +138,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 struct Replay<'a> {
     args: &'a Args,
     player: Player,
+    routes: Routes<'a>,
     offered: u64,
     /// Messages that the protocol cannot carry.
     refusals: Problems,
@@ -116,14 +147,50 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
+    /// Finds out whether a worker's traffic can go to the tasks that it was recorded for. If not,
+    /// all its streams are checked against the target before the first tuple is sent.
+    fn prepare(&mut self, input: &mut Input, progress: &ProgressBar) -> Result<()> {
+        let Args { regroup, ref renamings, ref mappings, ref to, .. } = *self.args;
+        if !regroup && renamings.is_empty() {
+            let first = input.first_connection()?.filter(|it| catalog_of(it).is_some());
+            let Some(Err(error)) =
+                first.map(|it| self.routes.link(Some(&it), &mut self.player.sender))
+            else {
+                return Ok(());
+            };
+            match error.downcast_ref().map(|refused: &Refused| &refused.reason) {
+                Some(Reason::Mismatch(
+                    difference @ (Mismatch::Property { .. } | Mismatch::PropertyOrder { .. }),
+                )) if mappings.is_empty() => {
+                    say!("{to} runs another build, and will apply its own groupings: {difference}");
+                }
+                _ if error.is::<Interrupted>() => return Err(error),
+                _ => {
+                    self.failure = Some(error);
+                    return Ok(());
+                }
+            }
+        }
+        let mut regrouping = Regrouping::survey(input, self.args, progress)?;
+        regrouping.connect(&mut self.player.sender, self.args).context("nothing was sent")?;
+        self.routes.regroup(regrouping);
+        Ok(())
+    }
+
     fn play_passes(&mut self, input: &mut Input, problems: &mut Problems) -> Result<()> {
         let Args { passes, ref selection, .. } = *self.args;
         let progress = console::file_progress(input.len);
+        self.prepare(input, &progress)?;
         for pass in 1.. {
             let (mut filter, mut repeated) = (Filter::new(selection), Problems::silent());
             let offered_before = self.offered;
             let problems = if pass == 1 { &mut *problems } else { &mut repeated };
-            input.read(&progress, problems, &mut |message| self.take(&message, &mut filter))?;
+            input.read(selection.span(), &progress, problems, &mut |message| {
+                self.take(&message, &mut filter)
+            })?;
+            if pass == 1 {
+                filter.mention_unmet(&input.name);
+            }
             filter.check(&input.name)?;
             if let Some(failure) = self.failure.take() {
                 let to_come =
@@ -144,16 +211,14 @@ impl Replay<'_> {
         /// While messages are skipped, those before them must not be held back.
         const SKIPS_PER_FLUSH: u64 = 256;
 
-        let task = filter.admits(message).then(|| u32::try_from(message.task).ok()).flatten();
+        let task = filter.admits(message).then(|| self.routes.task(message)).flatten();
         self.offered += u64::from(task.is_some());
         let step = match task {
             _ if self.failure.is_some() && signal::stop_requested() => Err(Interrupted.into()),
             _ if self.failure.is_some() => Ok(()),
-            Some(task) => {
-                let mapping = self.args.mappings.iter().rfind(|&&(from, _)| from == task);
-                self.player.play(message, mapping.map_or(task, |&(_, to)| to))
-            }
-            None if (filter.seen - filter.admitted).is_multiple_of(SKIPS_PER_FLUSH) => {
+            Some(task) => (self.routes.link(message.connection, &mut self.player.sender))
+                .and_then(|link| self.player.play(message, link, task)),
+            None if filter.seen.wrapping_sub(self.offered).is_multiple_of(SKIPS_PER_FLUSH) => {
                 self.player.flush().and_then(|()| self.player.sender.tend())
             }
             None => Ok(()),

@@ -1,12 +1,8 @@
 //! Sends messages when they are due.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use microburst::recording::Connection;
-use microburst::traffic::Catalog;
-use microburst::transport::{Handshake, Role};
 
 use super::lateness::Lateness;
 use super::schedule::{Pace, Schedule};
@@ -23,9 +19,6 @@ pub(super) struct Player {
     pub(super) lateness: Lateness,
     pub(super) bytes: u64,
     schedule: Schedule,
-    topology: Option<String>,
-    /// The recorded connection of the last message, and the link that stands in for it.
-    route: Option<(Option<Arc<Connection>>, usize)>,
     /// The clock starts when the first link is up.
     started: Option<Instant>,
     tended: Duration,
@@ -35,14 +28,12 @@ pub(super) struct Player {
 }
 
 impl Player {
-    pub(super) fn new(sender: Sender, pace: Pace, topology: Option<String>) -> Self {
+    pub(super) fn new(sender: Sender, pace: Pace) -> Self {
         Self {
             sender,
             lateness: Lateness::new(),
             bytes: 0,
             schedule: Schedule::new(pace),
-            topology,
-            route: None,
             started: None,
             tended: Duration::ZERO,
             unflushed: Vec::with_capacity(MAX_UNFLUSHED),
@@ -55,15 +46,8 @@ impl Player {
     }
 
     #[inline]
-    pub(super) fn play(&mut self, message: &Message<'_>, task: u32) -> Result<()> {
-        let link = match &self.route {
-            Some((last, link))
-                if last.as_ref().map(Arc::as_ptr) == message.connection.map(Arc::as_ptr) =>
-            {
-                *link
-            }
-            _ => self.reroute(message.connection)?,
-        };
+    pub(super) fn play(&mut self, message: &Message<'_>, link: usize, task: u32) -> Result<()> {
+        self.started.get_or_insert_with(Instant::now);
         if std::mem::take(&mut self.pass_begins_on_arrival) {
             self.schedule.postpone(self.elapsed());
         }
@@ -105,22 +89,5 @@ impl Player {
                 return Ok(true);
             }
         }
-    }
-
-    #[cold]
-    fn reroute(&mut self, connection: Option<&Arc<Connection>>) -> Result<usize> {
-        let recorded = connection.and_then(|connection| connection.handshake.clone());
-        let mut handshake = recorded.unwrap_or_else(|| Handshake::new(""));
-        // A worker takes outsiders only as guests, and other servers mostly take no guests.
-        if Catalog::from_handshake(&handshake).is_ok() {
-            handshake.role = Role::Guest;
-        }
-        if let Some(topology) = &self.topology {
-            handshake.topology.clone_from(topology);
-        }
-        let link = self.sender.link(handshake)?;
-        self.started.get_or_insert_with(Instant::now);
-        self.route = Some((connection.cloned(), link));
-        Ok(link)
     }
 }

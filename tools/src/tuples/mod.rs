@@ -106,7 +106,7 @@ impl fmt::Display for StreamName {
 impl Decoder {
     /// The message's stream and its number of tuples, if it can be told.
     pub(crate) fn stream_of(&mut self, message: &Message<'_>) -> Option<(StreamName, u64)> {
-        if may_be_storms(message) {
+        if may_be_storms(message.connection) {
             let StormTuple { source_task, stream, .. } =
                 StormTuple::decode(message.payload).ok()?;
             return Some((StreamName::Storm { source_task, id: stream }, 1));
@@ -128,7 +128,7 @@ impl Decoder {
         match self.topology(message) {
             Some(Ok(topology)) => topology.decode(message.payload),
             Some(Err(error)) => Contents::Undecoded(error.to_string()),
-            None if may_be_storms(message) => decode_storms(message),
+            None if may_be_storms(message.connection) => decode_storms(message),
             None => Contents::Opaque,
         }
     }
@@ -146,8 +146,13 @@ impl Decoder {
     }
 }
 
-fn may_be_storms(message: &Message<'_>) -> bool {
-    message.connection.is_none_or(|connection| connection.protocol == Protocol::Storm)
+/// The topology of a connection that is a worker's.
+pub(crate) fn catalog_of(connection: &Connection) -> Option<Catalog> {
+    Catalog::from_handshake(connection.handshake.as_ref()?).ok()
+}
+
+pub(crate) fn may_be_storms(connection: Option<&Arc<Connection>>) -> bool {
+    connection.is_none_or(|connection| connection.protocol == Protocol::Storm)
 }
 
 fn decode_storms(message: &Message<'_>) -> Contents<'static> {

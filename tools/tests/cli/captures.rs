@@ -9,7 +9,7 @@ fn flow() -> Flow {
     Flow::new("192.0.2.1:40000", "192.0.2.9:6700", u32::MAX - 100)
 }
 
-fn inspect(file: &[u8], options: &str) -> Outcome {
+pub(crate) fn inspect(file: &[u8], options: &str) -> Outcome {
     let scratch = Scratch::new();
     scratch.write("capture", file);
     scratch.run(&format!("inspect capture --messages{options}"))

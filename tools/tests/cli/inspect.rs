@@ -6,7 +6,7 @@ use microburst::recording::Connection;
 use microburst::transport::{Handshake, Protocol};
 use serde_json::json;
 
-use crate::packets::{native_greeting, storm_batch};
+use crate::packets::{Flow, PCAP, native_greeting, storm_batch};
 use crate::support::{Scratch, lines, numbered};
 
 #[test]
@@ -43,6 +43,12 @@ fn a_files_kind_is_told_from_its_content_also_through_a_pipe() {
         ("mcap", scratch.read("r")),
         ("message lines", lines(&messages).into()),
         ("storm stream", storm_batch(&messages)),
+        (
+            "pcap",
+            PCAP.file(
+                &Flow::new("192.0.2.1:9", "192.0.2.9:6700", 1).conversation(&[native.clone()], 99),
+            ),
+        ),
         ("native stream", native),
     ];
     for (kind, file) in files {
@@ -52,7 +58,25 @@ fn a_files_kind_is_told_from_its_content_also_through_a_pipe() {
             scratch.shell("cat f.pcap | $0 inspect - --messages").finish().ok().messages(),
             messages
         );
+        // In two members, as `cat` joins them.
+        let gzip = "(head -c 99 f.pcap | gzip; tail -c +100 f.pcap | gzip) > f.gz";
+        for command in ["$0 inspect f.gz --messages", "$0 inspect - --messages < f.gz"] {
+            let found = scratch.shell(&format!("{gzip}; {command}")).finish().ok();
+            assert_eq!(found.messages(), messages);
+        }
     }
+}
+
+#[test]
+fn a_gzipped_file_is_sent_too_and_a_cut_one_gives_what_it_has() {
+    let (scratch, messages) = (Scratch::new(), numbered(5000));
+    scratch.write("f", lines(&messages));
+    scratch.shell("gzip f; head -c 9000 f.gz > cut").finish().ok();
+    let (listener, address) = scratch.serve("listen 0 --count 5000");
+    scratch.run(&format!("send {address} f.gz")).ok();
+    assert!(listener.finish().ok().messages() == messages);
+    let kept = scratch.run("inspect cut --messages").fails("gzip, and damaged").messages();
+    assert!(kept.len() > 1000 && messages.starts_with(&kept), "{}", kept.len());
 }
 
 #[test]

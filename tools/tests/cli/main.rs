@@ -3,14 +3,18 @@
 
 mod bench;
 mod captures;
+mod diff;
 mod inspect;
 mod lines;
+mod long;
+mod overlays;
 mod packets;
 mod proxy;
 mod record;
 mod replay;
 mod samples;
 mod support;
+mod tls;
 mod top;
 mod tuples;
 mod workers;

@@ -16,20 +16,32 @@ fn a_recording_holds_the_messages_and_who_sent_them() {
         let connections = &scratch.run("inspect r --json").ok().json()["connections"];
         assert_eq!([&connections[0]["topology"], &connections[1]["topology"]], ["first", "second"]);
         assert_eq!([&connections[0]["messages"], &connections[1]["messages"]], [1500, 500]);
-        sizes.push(scratch.read("r").len());
+        // MCAP does not compress the index, which has 16 bytes for each message.
+        sizes.push(scratch.read("r").len() - 16 * messages.len());
     }
     assert!(sizes[1] < sizes[0] / 2, "{sizes:?}");
 }
 
 #[test]
 fn a_signal_finishes_the_file_with_everything_that_was_confirmed() {
-    for signal in ["INT", "TERM"] {
+    for signal in ["INT", "TERM", "HUP"] {
         let scratch = Scratch::new();
-        let (recorder, address) = scratch.serve("record 0 --out r");
-        scratch.send(&address, &numbered(30_000)).ok();
+        // The tests themselves may be running under `nohup`.
+        let mut recorder = scratch.shell("exec env --default-signal=HUP $0 record 0 --out r");
+        scratch.send(&recorder.address(), &numbered(30_000)).ok();
         recorder.stop(signal).ok();
         assert_eq!(scratch.run("inspect r --json").ok().json()["messages"], 30_000);
     }
+}
+
+#[test]
+fn under_nohup_a_hangup_changes_nothing() {
+    let scratch = Scratch::new();
+    let mut recorder = scratch.shell("exec nohup $0 record 0 --out r --count 10");
+    let address = recorder.address();
+    recorder.signal("HUP");
+    scratch.send(&format!("{address} --connect-timeout 5"), &numbered(10)).ok();
+    recorder.finish().ends(0, "recorded 10 messages");
 }
 
 #[test]
@@ -46,7 +58,7 @@ fn a_recorder_writes_unprompted_so_that_a_kill_loses_nothing_old() {
 #[test]
 fn a_full_disk_is_an_error_and_what_was_written_stays_readable() {
     let (scratch, messages) = (Scratch::new(), numbered(10_000));
-    let mut recorder = scratch.shell("ulimit -f 200; exec $0 record 0 --out r");
+    let mut recorder = scratch.shell("ulimit -f 300; exec $0 record 0 --out r");
     scratch.send(&format!("{} --connect-timeout 0.2", recorder.address()), &messages);
     recorder.finish().fails("cannot write r: File too large");
     let kept = scratch.run("inspect r --messages").fails("cut short").messages();

@@ -1,8 +1,11 @@
 //! `replay`. How exactly it keeps time is for the benchmark to show; here it must never be early.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::time::Duration;
 
 use microburst::recording::Connection;
+use microburst::transport::wire::storm;
 use microburst::transport::{Handshake, Protocol};
 
 use crate::support::{Outcome, Scratch, Sent, numbered};
@@ -129,4 +132,34 @@ fn a_peer_that_goes_for_good_leaves_counts_that_add_up() {
     let report = replay.finish().fails("no connection to").json();
     let counts = ["sent", "unsent", "unconfirmed"].map(|key| report[key].as_u64().unwrap());
     assert!(counts[1] > 0 && counts.iter().sum::<u64>() == 2_000_000, "{report}");
+}
+
+#[test]
+fn a_storm_workers_report_of_a_full_queue_holds_the_replay_until_it_is_lifted() {
+    const COUNT: usize = 40_000;
+    const FRAME_BYTES: usize = 6 + 1000;
+    let (scratch, server) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    scratch.record("r", &vec![(3, vec![0; 1000]); COUNT], Duration::ZERO);
+    let address = server.local_addr().unwrap();
+    let replay = scratch.start(&format!("replay r --to {address} --protocol storm --speed max"));
+    let (mut socket, _) = server.accept().unwrap();
+    let report = |mut socket: &std::net::TcpStream, status: &[u8]| {
+        let mut frame = Vec::new();
+        storm::Control::BackPressure(status).encode(&mut frame);
+        socket.write_all(&frame).unwrap();
+    };
+    report(&socket, b"\x16\x0d\x02\x06\x02\x0d\x01\x82w");
+
+    // Like Storm, this reads all that comes. What was under way before the report fills some buffers.
+    let mut bytes = Vec::new();
+    socket.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
+    assert!(socket.read_to_end(&mut bytes).is_err());
+    assert!(bytes.len() < COUNT * FRAME_BYTES / 2, "{}", bytes.len());
+
+    report(&socket, b"\x16\x0d\x01\x04\x0d\x02\x06\x82w");
+    socket.set_read_timeout(None).unwrap();
+    socket.read_to_end(&mut bytes).unwrap();
+    drop(socket);
+    assert!(bytes.len() >= COUNT * FRAME_BYTES);
+    replay.finish().ends(0, "replayed 40000 messages");
 }

@@ -1,11 +1,11 @@
-//! Against the outside world: real Storm's traffic, and Python's MCAP reader.
+//! Against the outside world: real Storm's traffic, and MCAP's own readers.
 
 use std::path::PathBuf;
 use std::{env, fs};
 
 use serde_json::Value;
 
-use crate::support::{Scratch, numbered};
+use crate::support::{Scratch, Sent, numbered};
 
 /// The byte streams and captures in `$MICROBURST_STORM_WIRE`, each of which has a `.jsonl` beside it.
 fn samples() -> Vec<PathBuf> {
@@ -65,24 +65,59 @@ with open("r", "rb") as source, open("rewritten", "wb") as target:
     writer.finish()
 "#;
 
-#[test]
-#[ignore = "needs a python3 that has the package mcap"]
-fn python_reads_our_recordings_and_we_read_its_copy() {
+/// Reads the whole file by its index, and then one topic from some time on.
+const JAVASCRIPT_READER: &str = r#"
+const assert = require("node:assert");
+const { McapIndexedReader } = require("@mcap/core");
+const lz4 = require("lz4js");
+
+const file = require("node:fs").readFileSync("r");
+const readable = {
+    size: async () => BigInt(file.length),
+    read: async (offset, size) => file.subarray(Number(offset), Number(offset + size)),
+};
+const decompressHandlers = { lz4: (bytes, size) => lz4.decompress(bytes, Number(size)) };
+McapIndexedReader.Initialize({ readable, decompressHandlers }).then(async (reader) => {
+    const times = [];
+    for await (const { channelId, logTime, data } of reader.readMessages({ validateCrcs: true })) {
+        const task = Number(reader.channelsById.get(channelId).metadata.get("task"));
+        console.log(JSON.stringify({ task, payload: Buffer.from(data).toString("hex") }));
+        if (task === 2) times.push(logTime);
+    }
+    const [startTime, found] = [times[2000], []];
+    for await (const { logTime } of reader.readMessages({ topics: ["task/2"], startTime })) found.push(logTime);
+    assert.deepStrictEqual(found, times.filter((time) => time >= startTime));
+});
+"#;
+
+/// Makes the recording `r`, once plain and once compressed, and has `check` look at it.
+fn with_each_recording(check: impl Fn(&Scratch, &[Sent])) {
     for options in ["", " --compress"] {
         let (scratch, messages) = (Scratch::new(), numbered(9000));
         let (recorder, address) = scratch.serve(&format!("record 0 --out r --count 9000{options}"));
         scratch.send(&address, &messages).ok();
         recorder.finish().ok();
+        check(&scratch, &messages);
+    }
+}
+
+#[test]
+#[ignore = "needs a node that finds the packages @mcap/core and lz4js"]
+fn javascript_reads_our_recordings_by_their_index() {
+    with_each_recording(|scratch, messages| {
+        scratch.write("read.js", JAVASCRIPT_READER);
+        assert!(scratch.shell("node read.js").finish().ok().messages() == messages);
+    });
+}
+
+#[test]
+#[ignore = "needs a python3 that has the package mcap"]
+fn python_reads_our_recordings_and_we_read_its_copy() {
+    with_each_recording(|scratch, messages| {
         scratch.write("read.py", PYTHON_READER);
         assert!(scratch.shell("python3 read.py").finish().ok().messages() == messages);
         scratch.write("rewrite.py", PYTHON_REWRITER);
-        assert!(
-            scratch
-                .shell("python3 rewrite.py && $0 inspect rewritten --messages")
-                .finish()
-                .ok()
-                .messages()
-                == messages
-        );
-    }
+        let copy = scratch.shell("python3 rewrite.py && $0 inspect rewritten --messages").finish();
+        assert!(copy.ok().messages() == messages);
+    });
 }

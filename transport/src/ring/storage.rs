@@ -1,6 +1,7 @@
 //! The memory under a ring. It knows nothing of who may touch which part.
 
 use std::cell::UnsafeCell;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::ALIGN;
@@ -12,21 +13,31 @@ struct Block(UnsafeCell<[u8; 128]>);
 // SAFETY: a block is plain bytes, and the accessors below leave exclusion to their callers.
 unsafe impl Sync for Block {}
 
-/// Zeroed, aligned bytes that two threads share. Clones are handles to the same bytes.
+/// Initialised, aligned bytes that two threads or processes share. Clones are handles to the same bytes.
 #[derive(Clone)]
 pub(crate) struct Storage {
-    blocks: Arc<[Block]>,
+    base: NonNull<u8>,
+    /// Keeps the bytes alive. The box makes it one word, so that a producer still fits a cache line.
+    _owner: Arc<Box<dyn Send + Sync>>,
     /// Loom cannot see through raw pointers, so each access also touches these stand-ins.
     #[cfg(loom)]
     shadow: Arc<[loom::cell::UnsafeCell<()>]>,
 }
 
+// SAFETY: the owner is `Send`, and keeps the bytes valid on any thread.
+unsafe impl Send for Storage {}
+// SAFETY: every access to the bytes is unsafe, and leaves exclusion to its caller.
+unsafe impl Sync for Storage {}
+
 impl Storage {
+    /// `len` zeroed bytes on the heap, at a multiple of 128.
     pub(crate) fn new(len: usize) -> Self {
         const { assert!(align_of::<Block>().is_multiple_of(ALIGN)) };
         let blocks = 0..len.div_ceil(size_of::<Block>());
+        let blocks: Arc<[Block]> = blocks.map(|_| Block(UnsafeCell::new([0; 128]))).collect();
         Self {
-            blocks: blocks.map(|_| Block(UnsafeCell::new([0; 128]))).collect(),
+            base: NonNull::from(&*blocks).cast(),
+            _owner: Arc::new(Box::new(blocks)),
             #[cfg(loom)]
             shadow: (0..len / ALIGN).map(|_| Default::default()).collect(),
         }
@@ -38,7 +49,7 @@ impl Storage {
     pub(crate) unsafe fn read<'a>(&self, at: usize, len: usize) -> &'a [u8] {
         #[cfg(loom)]
         self.cells(at, len).for_each(|cell| cell.with(|_| ()));
-        // SAFETY: the bytes were zeroed at birth, and the caller vouches for the rest.
+        // SAFETY: the bytes are initialised, and the caller vouches for the rest.
         unsafe { std::slice::from_raw_parts(self.base().add(at), len) }
     }
 
@@ -48,7 +59,7 @@ impl Storage {
     pub(crate) unsafe fn write<'a>(&self, at: usize, len: usize) -> &'a mut [u8] {
         #[cfg(loom)]
         self.cells(at, len).for_each(|cell| cell.with_mut(|_| ()));
-        // SAFETY: the bytes were zeroed at birth, and the caller vouches for the rest.
+        // SAFETY: the bytes are initialised, and the caller vouches for the rest.
         unsafe { std::slice::from_raw_parts_mut(self.base().add(at), len) }
     }
 
@@ -78,8 +89,8 @@ impl Storage {
     }
 
     #[inline]
-    fn base(&self) -> *mut u8 {
-        self.blocks.as_ptr().cast_mut().cast()
+    pub(crate) fn base(&self) -> *mut u8 {
+        self.base.as_ptr()
     }
 
     #[cfg(loom)]

@@ -40,6 +40,13 @@ pub(crate) enum Kind {
     PeerRestored,
 }
 
+impl Kind {
+    /// The others are refused from the network, since a peer must not stand in for this worker's own signals.
+    pub(crate) fn may_travel(self) -> bool {
+        matches!(self, Self::Tuples | Self::Acks | Self::Fails | Self::Resets | Self::Flush)
+    }
+}
+
 /// What the records of a frame have in common: its header's first word, so that one comparison tells
 /// whether a record may join the open frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,12 +153,17 @@ pub(crate) struct Frame<'a> {
 impl<'a> Frame<'a> {
     pub(crate) const HEADER: usize = 16;
 
+    #[inline]
+    pub(crate) fn new(header: FrameHeader, count: u32, bytes: &'a [u8]) -> Self {
+        Self { header, count, bytes }
+    }
+
     /// The frame at the start of `bytes`, if its header's length is possible.
     #[inline]
     pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
         let header = u128::from_le_bytes(*bytes.first_chunk()?);
         let bytes = bytes.get(..(header >> 96) as usize).filter(|all| all.len() >= Self::HEADER)?;
-        Some(Self { header: FrameHeader(header as u64), count: (header >> 64) as u32, bytes })
+        Some(Self::new(FrameHeader(header as u64), (header >> 64) as u32, bytes))
     }
 
     /// Completes `frame`, whose records are in place.

@@ -80,6 +80,22 @@ fn a_damaged_database_is_an_error_and_never_an_empty_store() {
 }
 
 #[test]
+fn damage_to_the_last_commit_before_a_crash_does_not_bring_back_the_one_before() {
+    let (dir, crashed) = (folder_with_a_value(), tempfile::tempdir().unwrap());
+    let store = FileStore::open(dir.path()).unwrap();
+    store.commit(&Transaction::new().put("key", "the last")).unwrap();
+    // A copy of a store that is open is what a crash leaves.
+    for (path, mut bytes) in contents(dir.path()) {
+        if let Some(at) = bytes.windows(8).position(|it| it == b"the last") {
+            bytes[at] ^= 1;
+        }
+        fs::write(crashed.path().join(path.file_name().unwrap()), bytes).unwrap();
+    }
+    let outcome = FileStore::open(crashed.path()).and_then(|store| store.get("key"));
+    assert!(matches!(outcome, Err(StoreError::Unreadable { .. })), "{outcome:?}");
+}
+
+#[test]
 fn a_crash_while_creating_the_folder_is_harmless() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("format"), "").unwrap();

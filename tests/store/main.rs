@@ -2,6 +2,8 @@
 
 mod file;
 #[cfg(feature = "zookeeper")]
+mod proxy;
+#[cfg(feature = "zookeeper")]
 mod server;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;

@@ -24,6 +24,9 @@ const REJECTS: StreamId<Line> = StreamId::new("rejects");
 struct Args {
     /// The log, or a pipe such as /dev/stdin
     file: PathBuf,
+    /// Go on reading as the log grows and is rotated
+    #[arg(long)]
+    follow: bool,
     /// The time between ticks
     #[arg(long, value_name = "MS", default_value_t = 1000)]
     tick_ms: u64,
@@ -155,10 +158,14 @@ async fn print(rows: Output<Row>) -> io::Result<()> {
     Ok(())
 }
 
-async fn run(Args { file, tick_ms }: Args) -> Result<(), Box<dyn Error>> {
+async fn run(Args { file, follow, tick_ms }: Args) -> Result<(), Box<dyn Error>> {
     let mut topology = TopologyBuilder::new("access-log");
-    let spout = topology.spout("lines", 1, move |_| FileSpout::open(&file));
-    let lines = spout.dedicated_thread().output();
+    let open = move |_: &TaskContext| {
+        // Clients put any bytes they like in their headers.
+        let spout = FileSpout::open(&file).map(FileSpout::replace_bad_bytes);
+        if follow { spout.map(FileSpout::follow) } else { spout }
+    };
+    let lines = topology.spout("lines", 1, open).dedicated_thread().output();
     let mut parser = topology.bolt_fn("parse", 2, parse).shuffle_grouping(&lines);
     let (paths, rejects) = (parser.output(), parser.stream(REJECTS));
     let count = topology.bolt("count", 2, |_| Count::default()).fields_grouping(&paths, WholeTuple);
@@ -181,6 +188,7 @@ async fn run(Args { file, tick_ms }: Args) -> Result<(), Box<dyn Error>> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(io::stderr).init();
     match run(Args::parse()).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

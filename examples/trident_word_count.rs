@@ -30,6 +30,9 @@ struct Args {
     /// How many lines a batch takes from each file
     #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u64).range(1..))]
     batch_lines: u64,
+    /// Leave a last line without a line end for a later run, as a file that is being written needs
+    #[arg(long)]
+    whole_lines: bool,
     /// How many tasks each operation has. It may differ from run to run
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=64))]
     parallelism: u16,
@@ -43,6 +46,7 @@ struct Args {
 
 fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let files = Files::open(&args.files)?.batch_lines(args.batch_lines);
+    let files = if args.whole_lines { files.whole_lines() } else { files };
     let store: Arc<dyn Store> = Arc::new(FileStore::open(&args.state)?);
     let counts: Counts = MapState::transactional(StoreMap::open(Arc::clone(&store), "counts")?);
 
@@ -91,6 +95,8 @@ fn serve(_: &TridentBuilder, _: &Counts, _: &str) -> std::io::Result<()> {
 }
 
 fn main() -> ExitCode {
+    let warnings = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+    warnings.with_writer(std::io::stderr).init();
     match run(Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

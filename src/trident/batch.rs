@@ -6,6 +6,7 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 
+use crate::engine::base::Failure;
 use crate::engine::component::{EmitError, Emitter};
 use crate::engine::plan::StreamId;
 use crate::engine::tuple::Tuple;
@@ -31,6 +32,16 @@ impl fmt::Display for Batch {
 impl From<&ArchivedBatch> for Batch {
     fn from(ArchivedBatch { txid, epoch, attempt }: &ArchivedBatch) -> Self {
         Self { txid: txid.to_native(), epoch: epoch.to_native(), attempt: attempt.to_native() }
+    }
+}
+
+/// A batch cannot be skipped, so an error that every replay would meet again ends the run.
+pub(super) fn fatal_if_permanent(batch: Batch, failure: Failure) -> Failure {
+    match failure.cause().downcast_ref::<EmitError>() {
+        Some(error) if error.is_permanent() => {
+            Failure::fatal(format!("{batch} would fail on every attempt: {error}"))
+        }
+        _ => failure,
     }
 }
 

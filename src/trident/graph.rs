@@ -55,6 +55,8 @@ pub(super) struct DeclaredState {
     pub(super) name: String,
     pub(super) kind: Kind,
     pub(super) input: Kind,
+    /// A node that feeds it.
+    pub(super) upstream: usize,
 }
 
 /// What a node learns when the graph is complete.

@@ -134,6 +134,10 @@ impl<M: Storable> RotatingState<M> {
         self.values.range(..txid).next_back().map(|(_, value)| value)
     }
 
+    pub(super) fn first_txid_after(&self, txid: u64) -> Option<u64> {
+        self.values.range(txid + 1..).next().map(|(&txid, _)| txid)
+    }
+
     pub(super) fn last_txid(&self) -> Option<u64> {
         self.values.keys().next_back().copied()
     }

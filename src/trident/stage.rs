@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::Batch;
-use super::batch::{Announcer, Commit, Marker, Step};
+use super::batch::{Announcer, Commit, Marker, Step, fatal_if_permanent};
 use crate::engine::base::{Failure, TaskId};
 use crate::engine::component::{
     BasicBolt, Bolt, Component, DetachedReceipt, Emitter, Receipt, TaskContext,
@@ -210,7 +210,8 @@ impl<O: Operation> Stage<O> {
     fn fail(&mut self, batch: Batch, failure: Failure, context: &TaskContext) -> Failure {
         tracing::warn!(task = ?context, %batch, %failure, "failing a batch");
         self.active.iter_mut().for_each(InFlight::fail);
-        failure
+        // A DRPC call, which has no master and so no epoch, fails alone and is never replayed.
+        if batch.epoch == 0 { failure } else { fatal_if_permanent(batch, failure) }
     }
 }
 

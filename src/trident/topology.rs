@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::batch::{COMMITS, SUCCESSES, Start};
 use super::graph::{DeclaredState, Graph, SpoutNode, Wiring};
-use super::master::{Master, Settings};
+use super::master::{Group, Master, Settings};
 use super::{Guarantee, SpoutContext, TridentError, progress};
 use crate::engine::base::Failure;
 use crate::engine::component::TaskContext;
@@ -67,29 +67,34 @@ pub(super) fn assemble(mut graph: Graph) -> Result<TridentTopology, TridentError
     let Graph { name, mut engine, nodes, states, store, settings, required, mut local, misuse } =
         graph;
     misuse.map_or(Ok(()), Err)?;
-    let guarantees = states.into_iter().map(|state| guarantee(state, required));
+    let guarantees = states.iter().map(|state| guarantee(state, required));
     let guarantees = guarantees.collect::<Result<_, _>>()?;
 
     let store_may_block = store.is_some();
     let store = store.unwrap_or_else(|| Arc::new(MemoryStore::new()));
     let store_is_local = store.local_place().is_some();
     let masters: Vec<_> = nodes.iter().map(|it| format!("{}-master", nodes[it.group].id)).collect();
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    let mut groups = BTreeMap::<_, (Group, Vec<_>)>::new();
+    for DeclaredState { name, kind, upstream, .. } in states {
+        groups.entry(&masters[upstream]).or_default().0.states.push((name, kind));
+    }
     for (node, master) in nodes.into_iter().zip(&masters) {
         let (id, has_subscribers) = (&node.id, node.has_subscribers);
         let wiring = Wiring { id, master, has_subscribers, store: &store, store_may_block };
         (node.declare)(&mut engine, &wiring);
-        if let Some(spout) = node.spout {
+        if let Some((spout, kind)) = node.spout.zip(node.kind) {
             local.extend(store_is_local.then(|| node.id.clone()));
-            groups.entry(master).or_default().push((node.id, spout));
+            let (group, spouts) = groups.entry(master).or_default();
+            group.spouts.push((node.id.clone(), kind));
+            spouts.push((node.id, spout));
         }
     }
-    for (id, spouts) in groups {
+    for (id, (group, spouts)) in groups {
         if store_is_local || spouts.iter().any(|(_, spout)| spout.needs.is_local) {
             local.push(id.clone());
         }
         let may_block = store_may_block || spouts.iter().any(|(_, spout)| spout.needs.may_block);
-        declare_master(&mut engine, id, spouts, (Arc::clone(&store), settings), may_block);
+        declare_master(&mut engine, id, (group, spouts), (Arc::clone(&store), settings), may_block);
     }
     let topology = engine.build()?;
     progress::adopt(&*store, &name)?;
@@ -97,19 +102,19 @@ pub(super) fn assemble(mut graph: Graph) -> Result<TridentTopology, TridentError
 }
 
 fn guarantee(
-    DeclaredState { name, kind, input }: DeclaredState,
+    &DeclaredState { ref name, kind, input, .. }: &DeclaredState,
     required: Guarantee,
 ) -> Result<(String, Guarantee), TridentError> {
     match Guarantee::of(input, kind) {
-        given if given >= required => Ok((name, given)),
-        _ => Err(TridentError::Guarantee { state: name, kind, input, required }),
+        given if given >= required => Ok((name.clone(), given)),
+        _ => Err(TridentError::Guarantee { state: name.clone(), kind, input, required }),
     }
 }
 
 fn declare_master(
     engine: &mut TopologyBuilder,
     id: &str,
-    spouts: Vec<(String, SpoutNode)>,
+    (group, spouts): (Group, Vec<(String, SpoutNode)>),
     (store, settings): (Arc<dyn Store>, Settings),
     may_block: bool,
 ) {
@@ -120,7 +125,8 @@ fn declare_master(
             let coordinator = (spout.open_coordinator)(&SpoutContext::new(task, &store, name))?;
             Ok((start_stream(name), coordinator))
         });
-        Master::new(members.collect::<Result<_, Failure>>()?, Arc::clone(&store), settings, task)
+        let members = members.collect::<Result<_, Failure>>()?;
+        Master::new(&group, members, Arc::clone(&store), settings, task)
     });
     master.stream(COMMITS);
     master.stream(SUCCESSES);

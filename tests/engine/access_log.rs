@@ -10,7 +10,7 @@ fn request(target: &str) -> String {
     format!("::1 - - [03/Mar/2026:10:00:00 +0000] \"GET {target} HTTP/1.1\" 200 5 \"-\" \"curl\"\n")
 }
 
-fn access_log(log: &str) -> Output {
+fn access_log(log: impl AsRef<[u8]>) -> Output {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, log).unwrap();
     example("access_log").arg(file.path()).args(["--tick-ms", "5"]).output().unwrap()
@@ -42,6 +42,16 @@ fn a_line_without_a_request_is_named_and_the_rest_count() {
     assert_eq!(output.status.code(), Some(1));
     let errors = "line 3 holds no request: \"rotated\"\nerror: lines left out: 1\n";
     assert_eq!(String::from_utf8_lossy(&output.stderr), errors);
+}
+
+#[test]
+fn a_byte_that_is_not_utf8_is_named_and_every_request_counts() {
+    let odd =
+        b"::1 - - [03/Mar/2026:10:00:00 +0000] \"GET / HTTP/1.1\" 200 5 \"-\" \"espa\xf1ol\"\n";
+    let output = access_log([request("/").as_bytes(), odd, request("/").as_bytes()].concat());
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(totals(&output), [("/\tweb".into(), 3)].into());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("line 2 is not UTF-8"), "{output:?}");
 }
 
 #[cfg(unix)]

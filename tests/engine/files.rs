@@ -1,9 +1,14 @@
 //! The file spout.
 
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
+use microburst::metrics::{Metrics, Reading};
 use microburst::prelude::*;
-use microburst::{FileSpout, Line, RunError};
+use microburst::testkit::Simulation;
+use microburst::{FileSpout, Line, Output, RunError};
 
 use crate::support::*;
 
@@ -14,7 +19,7 @@ fn read(
     tune: fn(FileSpout) -> FileSpout,
 ) -> Result<Vec<Line>, RunError> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, content).unwrap();
+    fs::write(&file, content).unwrap();
     let mut topology = TopologyBuilder::new("test");
     let lines = topology.spout("lines", 1, move |_| FileSpout::open(&file).map(tune)).output();
     let mut failed = std::collections::HashMap::new();
@@ -76,7 +81,8 @@ fn failed_lines_are_replayed_up_to_a_limit() {
     assert!(lines.iter().map(|line| line.text.as_str()).eq(content.lines()));
 
     let error = read(b"poison", 3, |spout| spout.max_attempts(3)).unwrap_err().to_string();
-    assert!(error.ends_with(": line 1 has failed 3 times"), "{error}");
+    let end = ": line 1 has failed 3 times; the last failure was in task 1 of `flaky`: flaky";
+    assert!(error.ends_with(end), "{error}");
 }
 
 #[test]
@@ -97,7 +103,6 @@ fn a_bad_file_is_named_with_its_cause() {
 #[test]
 #[cfg(target_os = "linux")]
 fn lines_from_a_pipe_leave_before_the_spout_blocks_again() {
-    use std::io::Write;
     use std::os::fd::AsRawFd;
 
     let (reader, mut writer) = std::io::pipe().unwrap();
@@ -111,4 +116,93 @@ fn lines_from_a_pipe_leave_before_the_spout_blocks_again() {
     assert!((1..=1000).all(|number| output.recv_timeout(PATIENCE).unwrap().number == number));
     drop(writer);
     running.wait().unwrap();
+}
+
+fn start(
+    paths: &[&Path],
+    config: Config,
+    tune: fn(FileSpout) -> FileSpout,
+) -> (Simulation, Output<Line>) {
+    let (mut topology, paths) =
+        (TopologyBuilder::new("test"), paths.iter().map(|it| it.to_path_buf()));
+    let paths: Vec<_> = paths.collect();
+    let lines = topology.spout("lines", 1, move |_| FileSpout::open_all(&paths).map(tune)).output();
+    let output = topology.output("output", &lines, 5);
+    (simulate(topology, config), output)
+}
+
+/// The lines of the next second, as `NUMBER TEXT`, sorted.
+fn news((simulation, output): &mut (Simulation, Output<Line>)) -> Vec<String> {
+    simulation.advance(Duration::from_secs(1));
+    let mut lines: Vec<_> =
+        output.try_iter().map(|it| format!("{} {}", it.number, it.text)).collect();
+    lines.sort();
+    lines
+}
+
+fn meters(metrics: Metrics) -> Vec<(String, Reading)> {
+    metrics.tasks.into_iter().flat_map(|it| it.meters).map(|it| (it.name, it.reading)).collect()
+}
+
+#[test]
+fn lines_that_are_not_utf8_are_skipped_or_mended_and_counted() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let read = |policy| {
+        let mut run = start(&[file.path()], Config::default(), policy);
+        let lines = news(&mut run);
+        run.0.finish().map(|report| (lines, meters(report.metrics)))
+    };
+    fs::write(&file, b"\xef\xbb\xbf\xff\na\r\nespa\xf1ol\r\n\xef\xbf\xbd\n\xe2\x82").unwrap();
+    let (skipped, counted) = read(FileSpout::skip_bad_lines).unwrap();
+    assert_eq!(skipped, ["2 a", "4 \u{fffd}"]);
+    assert_eq!(counted, [("bad_lines".into(), Reading::Counter(3))]);
+    let (mended, counted) = read(FileSpout::replace_bad_bytes).unwrap();
+    assert_eq!(mended, ["1 \u{fffd}", "2 a", "3 espa\u{fffd}ol", "4 \u{fffd}", "5 \u{fffd}"]);
+    assert_eq!(counted, [("bad_lines".into(), Reading::Counter(3))]);
+
+    fs::write(&file, b"\xff\xfea\0\n\0").unwrap();
+    assert!(read(FileSpout::skip_bad_lines).unwrap_err().to_string().contains("UTF-16"));
+}
+
+#[test]
+fn no_more_lines_are_in_flight_than_allowed() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "line\n".repeat(1000)).unwrap();
+    let (mut simulation, _output) =
+        start(&[file.path()], Config::default().max_pending(10), |it| it);
+    simulation.settle();
+    assert_eq!(simulation.metrics().of("lines").pending, 10);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_followed_log_gives_each_whole_line_once_through_its_rotations() {
+    let dir = tempfile::tempdir().unwrap();
+    let [log, rotated, oldest] = ["log", "log.1", "log.2"].map(|name| dir.path().join(name));
+    let append = |path: &Path, text: &str| {
+        let file = File::options().append(true).create(true).open(path);
+        file.unwrap().write_all(text.as_bytes()).unwrap();
+    };
+    append(&log, "a\nb");
+    append(&rotated, "earlier\nunfinished");
+    let run = &mut start(&[&rotated, &log], Config::default(), FileSpout::follow);
+    assert_eq!(news(run), ["1 a", "1 earlier"]);
+
+    fs::rename(&rotated, &oldest).unwrap();
+    fs::rename(&log, &rotated).unwrap();
+    append(&rotated, "b\n");
+    assert_eq!(news(run), ["2 bb"]);
+    append(&log, "c\n");
+    append(&rotated, "d\n");
+    assert_eq!(news(run), ["1 c", "3 d"]);
+
+    // It has grown past the old end before the spout looks again.
+    fs::write(&log, "after truncation\n").unwrap();
+    assert_eq!(news(run), ["1 after truncation"]);
+    assert_eq!(meters(run.0.metrics()), [("files_truncated".into(), Reading::Counter(1))]);
+
+    run.0.advance(Duration::from_secs(60));
+    assert_eq!(news(run), ["2 unfinished"]);
+    run.0.drain();
+    assert!(news(run).is_empty() && run.0.is_finished());
 }

@@ -1,4 +1,4 @@
-//! Files that version 1 of each format wrote. They are never written again: a new version adds its own.
+//! Files that each version of each format wrote. They are never written again: a new version adds its own.
 
 #[cfg(feature = "recording")]
 mod recording;

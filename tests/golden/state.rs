@@ -1,5 +1,7 @@
-//! `state` is the folder of a `FileStore` in which Trident was stopped halfway through a text, with
-//! batches in flight.
+//! Folders of a `FileStore` in which Trident was halfway through a text.
+//!
+//! In `v1/state` it was stopped with batches in flight. `v2/state` also says which group and which file
+//! its progress belongs to: `trident_word_count` wrote it for the first four lines of `app.log`.
 
 use std::fs;
 use std::path::Path;
@@ -87,19 +89,41 @@ fn read(counts: &Counts) -> Vec<Option<u64>> {
     counts.multi_get(&["one", "two", "three", "four"].map(String::from)).unwrap()
 }
 
+fn copy_of(folder: &Path, dir: &Path) -> Arc<dyn Store> {
+    for name in ["format", "store.redb"] {
+        fs::copy(folder.join(name), dir.join(name)).unwrap();
+    }
+    Arc::new(FileStore::open(dir).unwrap())
+}
+
 #[test]
 fn trident_resumes_from_a_store_of_version_1() {
     let dir = tempfile::tempdir().unwrap();
-    for name in ["format", "store.redb"] {
-        fs::copy(golden("state").join(name), dir.path().join(name)).unwrap();
-    }
-    let store: Arc<dyn Store> = Arc::new(FileStore::open(&dir).unwrap());
+    let store = copy_of(&golden("state"), dir.path());
     assert_eq!(Lease::claim(&*store, "trident/spouts/opaque/master").unwrap().epoch(), 2);
 
     let (simulation, counts) = start(&store, dir.path());
     assert_eq!(counts.each_ref().map(read), [[Some(2), Some(1), Some(1), None]; 2]);
     simulation.finish().unwrap();
     assert_eq!(counts.each_ref().map(read), [[Some(4), Some(2), Some(1), Some(1)]; 2]);
+    assert!(store.get("trident/spouts/opaque/group").unwrap().is_some());
+}
+
+#[test]
+fn trident_knows_the_rotated_copy_of_a_file_from_a_store_of_version_2() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, copy) = (copy_of(&golden("../v2/state"), dir.path()), dir.path().join("app.log.1"));
+    assert!(store.get("trident/spouts/lines/group").unwrap().is_some());
+    fs::write(&copy, TEXT).unwrap();
+
+    let counts = MapState::transactional(StoreMap::open(Arc::clone(&store), "counts").unwrap());
+    let topology = TridentBuilder::new("trident-word-count").store(store);
+    let lines = topology.stream("lines", 1, Transactional(Files::open([copy]).unwrap()));
+    lines.group_by_ref(|line| line.text.as_str()).persistent_aggregate("counts", &counts, Count);
+    assert_eq!(read(&counts), [Some(2), Some(1), Some(1), None]);
+    let (topology, config) = topology.build().unwrap().into_parts(Config::default());
+    Simulation::new(topology, config).unwrap().finish().unwrap();
+    assert_eq!(read(&counts), [Some(4), Some(2), Some(1), Some(1)]);
 }
 
 #[test]

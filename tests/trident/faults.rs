@@ -280,6 +280,7 @@ fn a_batch_that_always_fails_backs_off_and_is_reported() {
     assert_eq!(tries.len(), 7);
     let error = simulation.finish().unwrap_err();
     assert!(error.to_string().contains("transaction 1 failed 20 times"), "{error}");
+    assert!(error.to_string().ends_with("`: poison"), "{error}");
     assert!(format!("{:?}", error.report().unwrap().metrics).contains("poison"));
 }
 

@@ -1,12 +1,17 @@
 //! Trident and DRPC, through the public API and the example.
 
+mod changes;
 mod drpc;
 mod faults;
 mod files;
+#[cfg(feature = "gzip")]
+mod gzip;
 #[cfg(feature = "http")]
 mod http;
 mod killing;
 mod kills;
+mod logs;
+mod partitions;
 mod refusals;
 #[cfg(feature = "zookeeper")]
 #[path = "../store/server.rs"]

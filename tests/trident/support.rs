@@ -54,6 +54,15 @@ impl<T> Log<T> {
         self.0.lock().unwrap().len()
     }
 
+    pub(crate) fn take_sorted(&self) -> Vec<T>
+    where
+        T: Ord,
+    {
+        let mut entries = std::mem::take(&mut *self.0.lock().unwrap());
+        entries.sort();
+        entries
+    }
+
     pub(crate) fn read(&self) -> Vec<T>
     where
         T: Clone,

@@ -1,15 +1,28 @@
-//! A spout of the lines of text files.
+//! The lines of text files: a spout of them, and the parts that it shares with Trident's `Files`.
+//!
+//! A [`LineReader`] gives a file's bytes in runs of whole lines, and a [`Splitter`] turns each run into
+//! text and cuts it up.
 
+mod follower;
+#[cfg(feature = "gzip")]
+mod gzip;
+mod identity;
+mod open_file;
 mod reader;
+mod splitter;
+mod spout;
 
-use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use reader::{Piece, Reader};
+pub(crate) use identity::{FileId, read_head};
+pub(crate) use reader::{LastLine, LineReader};
+pub(crate) use splitter::{BYTE_ORDER_MARK, BadLines, Splitter, first_line};
+pub use spout::{FileSpout, LineId};
 
-use crate::engine::base::{Failure, impl_debug};
-use crate::engine::component::{Component, Drain, FailReason, Next, Spout, SpoutEmitter};
+/// How often a followed file is checked for new lines, and its path for a new file.
+pub(crate) const FOLLOW_POLL: Duration = Duration::from_millis(100);
 
 /// A line of a file, without its line end.
 #[microburst_macros::tuple(derive(Debug))]
@@ -20,37 +33,6 @@ pub struct Line {
     /// Its number in its file, from 1.
     pub number: u64,
 }
-
-/// Emits the lines of files, one file after another, and replays the lines that fail.
-///
-/// Files are UTF-8, with or without a byte-order mark, and lines end in LF, CRLF or CR. A line stays in
-/// memory until it is acked, so pipes work too; give the spout a dedicated thread if reading can block.
-/// Each task reads the files that its factory names.
-///
-/// ```
-/// use microburst::prelude::*;
-/// use microburst::FileSpout;
-///
-/// let read = |_: &TaskContext| FileSpout::open_all(["a.log", "b.log"]).map(|it| it.max_attempts(3));
-/// let lines = TopologyBuilder::new("logs").spout("lines", 1, read).output();
-/// ```
-pub struct FileSpout {
-    unread: VecDeque<PathBuf>,
-    reader: Option<Reader>,
-    retries: VecDeque<LineId>,
-    wrap_at: usize,
-    max_attempts: u32,
-}
-
-impl_debug!(FileSpout { unread });
-
-/// A [`FileSpout`]'s hold on a line that is in flight.
-pub struct LineId {
-    piece: Piece,
-    attempts: u32,
-}
-
-impl_debug!(LineId { attempts });
 
 /// A file cannot be read as lines of text.
 #[derive(Debug, thiserror::Error)]
@@ -78,89 +60,13 @@ pub enum FileError {
     },
 }
 
-impl FileSpout {
-    /// A spout of one file.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self, FileError> {
-        Self::open_all([path])
+impl FileError {
+    pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { path: path.into(), cause }
     }
 
-    /// A spout of several files. Each must exist now, and is opened when its turn comes.
-    pub fn open_all(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self, FileError> {
-        let existing = |path: &Path| match path.metadata() {
-            Ok(metadata) if metadata.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            found => found.map(|_| path.to_owned()),
-        };
-        let check = |path: &Path| {
-            existing(path).map_err(|cause| FileError::Io { path: path.into(), cause })
-        };
-        Ok(Self {
-            unread: paths.into_iter().map(|path| check(path.as_ref())).collect::<Result<_, _>>()?,
-            reader: None,
-            retries: VecDeque::new(),
-            wrap_at: usize::MAX,
-            max_attempts: 16,
-        })
-    }
-
-    /// Emits a line that is longer than about `bytes` in several parts with the same number, cut at
-    /// ASCII white space, so that memory does not grow with the longest line. Default: never.
-    #[must_use]
-    pub fn wrap_at(self, bytes: usize) -> Self {
-        Self { wrap_at: bytes, ..self }
-    }
-
-    /// A line that has failed this often ends the run, with an error that names it. Default: 16.
-    #[must_use]
-    pub fn max_attempts(self, max_attempts: u32) -> Self {
-        Self { max_attempts, ..self }
-    }
-
-    fn read(&mut self) -> Result<Option<Piece>, FileError> {
-        loop {
-            if let Some(piece) = self.reader.as_mut().map(Reader::next).transpose()?.flatten() {
-                return Ok(Some(piece));
-            }
-            self.reader =
-                self.unread.pop_front().map(|path| Reader::open(path, self.wrap_at)).transpose()?;
-            if self.reader.is_none() {
-                return Ok(None);
-            }
-        }
-    }
-}
-
-impl Component for FileSpout {
-    type Output = Line;
-}
-
-impl Spout for FileSpout {
-    type Id = LineId;
-
-    fn next(&mut self, out: &mut SpoutEmitter<Line, LineId>) -> Result<Next, Failure> {
-        let LineId { piece, attempts } = match self.retries.pop_front() {
-            Some(LineId { piece, attempts }) if attempts >= self.max_attempts => {
-                return Err(piece.error(format!("has failed {attempts} times")).into());
-            }
-            Some(retry) => retry,
-            None => match self.read()? {
-                Some(piece) => LineId { piece, attempts: 0 },
-                None => return Ok(Next::Done),
-            },
-        };
-        let mut root = out.root();
-        root.emit(LineRef { text: piece.text(), number: piece.line })
-            .map_err(|error| piece.error(format!("cannot be emitted: {error}")))?;
-        root.commit(LineId { piece, attempts: attempts + 1 });
-        Ok(Next::Emitted)
-    }
-
-    fn fail(&mut self, mut line: LineId, reason: FailReason) {
-        line.attempts -= u32::from(reason == FailReason::Disconnected);
-        self.retries.push_back(line);
-    }
-
-    fn drain(&mut self) -> Drain {
-        (self.unread, self.reader) = Default::default();
-        Drain::UntilDone
+    #[cold]
+    pub(crate) fn line(path: &Path, line: u64, cause: impl Into<String>) -> Self {
+        Self::Line { path: path.into(), line, cause: cause.into() }
     }
 }

@@ -1,163 +1,186 @@
-//! Cuts a file into lines that share the blocks they were read in, so that a line costs no allocation.
+//! Reads a file, plain or gzipped, in runs of whole lines.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
 
-use super::FileError;
+#[cfg(feature = "gzip")]
+use super::gzip::Gunzip;
 use crate::engine::extension::MAX_TUPLE_BYTES;
 
-const BLOCK_BYTES: usize = 32 << 10;
-const BYTE_ORDER_MARK: char = '\u{feff}';
+/// The size of one read. A run is about this long, unless a line is longer.
+pub(super) const BLOCK_BYTES: usize = 32 << 10;
 
-/// Whole lines, or whole words of a wrapped line.
-struct Block {
-    text: String,
-    path: Rc<Path>,
+/// What becomes of the bytes after a file's last line end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LastLine {
+    /// They are a line.
+    EndsWithFile,
+    /// They stay unread, since the writer may be in the middle of a line.
+    WaitsForLineEnd,
 }
 
-/// A line, or one part of a wrapped line.
-pub(super) struct Piece {
-    block: Rc<Block>,
-    range: Range<usize>,
-    pub(super) line: u64,
-}
-
-impl Piece {
-    #[inline]
-    pub(super) fn text(&self) -> &str {
-        &self.block.text[self.range.clone()]
-    }
-
-    pub(super) fn error(&self, cause: String) -> FileError {
-        FileError::Line { path: self.block.path.to_path_buf(), line: self.line, cause }
-    }
-}
-
-pub(super) struct Reader {
-    file: File,
-    wrap_at: usize,
-    block: Rc<Block>,
-    /// The start of the next piece in `block`, and its line's number.
-    at: usize,
-    line: u64,
-    /// Earlier blocks, which are reused once their lines have been acked.
-    retired: Vec<Rc<Block>>,
-    /// Bytes that were read after the end of `block`.
+/// Offsets and lengths are those of the unpacked bytes. As a [`Read`], it pays no heed to lines.
+pub(crate) struct LineReader {
+    content: Content,
+    /// Bytes that have come from `content`, and have not been handed on.
     carry: Vec<u8>,
-    is_first_block: bool,
+    /// How many bytes have come from `content`.
+    consumed: u64,
+    /// A run may end at white space in a line that is longer than this.
+    pub(crate) wrap_at: usize,
+    pub(crate) max_line_bytes: usize,
 }
 
-impl Reader {
-    pub(super) fn open(path: PathBuf, wrap_at: usize) -> Result<Self, FileError> {
-        let file =
-            File::open(&path).map_err(|cause| FileError::Io { path: path.clone(), cause })?;
-        let block = Rc::new(Block { text: String::new(), path: path.into() });
-        let (retired, carry) = Default::default();
-        Ok(Self { file, wrap_at, block, at: 0, line: 1, retired, carry, is_first_block: true })
-    }
+enum Content {
+    Plain(File),
+    #[cfg(feature = "gzip")]
+    Gzip(Gunzip),
+}
 
-    #[inline]
-    pub(super) fn next(&mut self) -> Result<Option<Piece>, FileError> {
-        while self.at == self.block.text.len() {
-            if !self.read_block()? {
-                return Ok(None);
-            }
-        }
-        let rest = &self.block.text.as_bytes()[self.at..];
-        let (start, line) = (self.at, self.line);
-        let (mut len, mut line_end) = first_line(rest);
-        if len > self.wrap_at
-            && let Some(space) = rest[self.wrap_at..len].iter().position(u8::is_ascii_whitespace)
-        {
-            (len, line_end) = (self.wrap_at + space + 1, 0);
-        }
-        self.at += len + line_end;
-        self.line += u64::from(line_end > 0);
-        Ok(Some(Piece { block: Rc::clone(&self.block), range: start..start + len, line }))
-    }
-
-    /// Says whether there was another block.
-    #[cold]
-    fn read_block(&mut self) -> Result<bool, FileError> {
-        let is_free = |block: &Rc<Block>| Rc::strong_count(block) == 1;
-        let mut block = match self.retired.iter().position(is_free) {
-            Some(free) => self.retired.swap_remove(free),
-            None => Rc::new(Block { text: String::new(), path: Rc::clone(&self.block.path) }),
+impl LineReader {
+    /// A reader of `file`, which was opened at `path` and stands at its start.
+    pub(crate) fn new(path: &Path, file: File) -> io::Result<Self> {
+        let content = match Self::unpacks(path) {
+            false => Content::Plain(file),
+            #[cfg(feature = "gzip")]
+            true => Content::Gzip(Gunzip::new(file)),
+            #[cfg(not(feature = "gzip"))]
+            true => return Err(io::Error::other("needs microburst's feature `gzip`")),
         };
-        let text = &mut Rc::get_mut(&mut block).expect("a free block has one owner").text;
-        let mut bytes = std::mem::take(text).into_bytes();
-        bytes.clear();
-        bytes.shrink_to(4 * BLOCK_BYTES);
+        let (wrap_at, max_line_bytes) = (usize::MAX, MAX_TUPLE_BYTES);
+        Ok(Self { content, carry: Vec::new(), consumed: 0, wrap_at, max_line_bytes })
+    }
+
+    /// Whether the file at `path` is read as gzip. Its name decides that.
+    pub(crate) fn unpacks(path: &Path) -> bool {
+        path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gz"))
+    }
+
+    /// The offset of the next byte.
+    pub(crate) fn offset(&self) -> u64 {
+        self.consumed - self.carry.len() as u64
+    }
+
+    /// The file, unless it is gzipped.
+    pub(super) fn plain_file(&self) -> Option<&File> {
+        match &self.content {
+            Content::Plain(file) => Some(file),
+            #[cfg(feature = "gzip")]
+            Content::Gzip(_) => None,
+        }
+    }
+
+    /// Appends the next lines with their ends to `bytes`, and returns their length: 0 if there is none.
+    ///
+    /// It reads no more than it needs for one line, so it never waits on a pipe while it has some.
+    pub(crate) fn read_lines(
+        &mut self,
+        bytes: &mut Vec<u8>,
+        last_line: LastLine,
+    ) -> io::Result<usize> {
+        let start = bytes.len();
         bytes.append(&mut self.carry);
-        let end = self.fill(&mut bytes)?;
-        self.carry.extend(bytes.drain(end..));
-        *text = String::from_utf8(bytes).map_err(|error| self.not_utf8(&error))?;
-
-        let has_mark =
-            std::mem::take(&mut self.is_first_block) && text.starts_with(BYTE_ORDER_MARK);
-        self.at = if has_mark { BYTE_ORDER_MARK.len_utf8() } else { 0 };
-        self.retired.push(std::mem::replace(&mut self.block, block));
-        Ok(end > 0)
-    }
-
-    /// Reads until `bytes` has a place to cut or the file ends, and returns that place.
-    fn fill(&mut self, bytes: &mut Vec<u8>) -> Result<usize, FileError> {
-        loop {
-            let old_len = bytes.len();
-            bytes.resize(old_len + BLOCK_BYTES, 0);
-            let read = self.file.read(&mut bytes[old_len..]);
-            bytes.truncate(old_len + read.as_ref().map_or(0, |&len| len));
-            match read {
-                Ok(0) => return Ok(bytes.len()),
-                Ok(_) => {}
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(cause) => {
-                    return Err(FileError::Io { path: self.block.path.to_path_buf(), cause });
-                }
+        let mut end = after_last_line_end(bytes, start);
+        while end.is_none() {
+            if bytes.len() - start > self.max_line_bytes {
+                let limit = self.max_line_bytes >> 20;
+                return Err(io::Error::other(format!("has a line of more than {limit} MiB")));
             }
-            // A CR at the very end may be half of a CRLF, so it waits for the next read.
-            let unseen = old_len.saturating_sub(1);
-            let fresh = &bytes[unseen..bytes.len() - usize::from(bytes.ends_with(b"\r"))];
-            let space = || {
-                fresh
-                    .iter()
-                    .rposition(u8::is_ascii_whitespace)
-                    .filter(|_| bytes.len() > self.wrap_at)
+            // The last byte is looked at again, since it may be a CR.
+            let unseen = bytes.len().saturating_sub(1).max(start);
+            end = match (self.read_block(bytes)?, last_line) {
+                (0, LastLine::EndsWithFile) => Some(bytes.len()),
+                (0, LastLine::WaitsForLineEnd) => Some(start),
+                _ if bytes.len() - start <= self.wrap_at => after_last_line_end(bytes, unseen),
+                _ => after_last_line_end(bytes, unseen).or_else(|| after_last_space(bytes, unseen)),
             };
-            if let Some(last) = memchr::memrchr2(b'\n', b'\r', fresh).or_else(space) {
-                return Ok(unseen + last + 1);
+        }
+        self.carry.extend(bytes.drain(end.unwrap_or(start)..));
+        Ok(bytes.len() - start)
+    }
+
+    fn read_block(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize> {
+        let old_len = bytes.len();
+        bytes.resize(old_len + BLOCK_BYTES, 0);
+        let len = loop {
+            match self.read(&mut bytes[old_len..]) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                read => break read?,
             }
-            if bytes.len() > MAX_TUPLE_BYTES {
-                return Err(self.error(self.line, "is longer than any tuple can be"));
+        };
+        bytes.truncate(old_len + len);
+        Ok(len)
+    }
+
+    /// Takes back the last bytes that were read.
+    pub(crate) fn unread(&mut self, bytes: &[u8]) {
+        self.carry.splice(..0, bytes.iter().copied());
+    }
+
+    /// Passes over up to `len` bytes, and says how many there were.
+    pub(crate) fn skip(&mut self, len: u64) -> io::Result<u64> {
+        let offset = self.offset();
+        let Some(mut file) = self.plain_file() else {
+            return io::copy(&mut self.take(len), &mut io::sink());
+        };
+        let target = file.metadata()?.len().clamp(offset, offset.saturating_add(len));
+        self.consumed = file.seek(SeekFrom::Start(target))?;
+        self.carry.clear();
+        Ok(target - offset)
+    }
+
+    /// Closes the file. A gzipped one cannot be entered in the middle, so its reader is worth keeping.
+    pub(crate) fn suspend(mut self) -> Option<Self> {
+        self.carry.shrink_to_fit();
+        match &mut self.content {
+            Content::Plain(_) => None,
+            #[cfg(feature = "gzip")]
+            Content::Gzip(gunzip) => {
+                gunzip.close_file();
+                Some(self)
             }
         }
     }
 
-    fn not_utf8(&self, error: &std::string::FromUtf8Error) -> FileError {
-        let bytes = error.as_bytes();
-        if self.is_first_block && matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-            return self.error(1, "is not UTF-8: the file looks like UTF-16, so save it as UTF-8");
+    /// Goes on from where it was suspended, with the same file opened anew.
+    pub(crate) fn resume(mut self, mut file: File) -> io::Result<Self> {
+        match &mut self.content {
+            Content::Plain(old) => {
+                *old = file.seek(SeekFrom::Start(self.consumed)).map(|_| file)?
+            }
+            #[cfg(feature = "gzip")]
+            Content::Gzip(gunzip) => gunzip.resume(file)?,
         }
-        let (mut valid, mut line) = (&bytes[..error.utf8_error().valid_up_to()], self.line);
-        while let (len, line_end @ 1..) = first_line(valid) {
-            (valid, line) = (&valid[len + line_end..], line + 1);
-        }
-        self.error(line, "is not UTF-8")
-    }
-
-    fn error(&self, line: u64, cause: &str) -> FileError {
-        FileError::Line { path: self.block.path.to_path_buf(), line, cause: cause.into() }
+        Ok(self)
     }
 }
 
-/// The lengths of the first line's text and of its line end.
-#[inline]
-fn first_line(bytes: &[u8]) -> (usize, usize) {
-    match memchr::memchr2(b'\n', b'\r', bytes) {
-        Some(len) => (len, if bytes[len..].starts_with(b"\r\n") { 2 } else { 1 }),
-        None => (bytes.len(), 0),
+impl Read for LineReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !self.carry.is_empty() {
+            let len = self.carry.as_slice().read(buffer)?;
+            self.carry.drain(..len);
+            return Ok(len);
+        }
+        let read = match &mut self.content {
+            Content::Plain(file) => file.read(buffer),
+            #[cfg(feature = "gzip")]
+            Content::Gzip(gunzip) => gunzip.read(buffer),
+        };
+        read.inspect(|&len| self.consumed += len as u64)
     }
+}
+
+/// The bytes from `start` on, without a CR at the very end: that may be half of a CRLF.
+fn settled(bytes: &[u8], start: usize) -> &[u8] {
+    bytes[start..].strip_suffix(b"\r").unwrap_or(&bytes[start..])
+}
+
+fn after_last_line_end(bytes: &[u8], start: usize) -> Option<usize> {
+    memchr::memrchr2(b'\n', b'\r', settled(bytes, start)).map(|at| start + at + 1)
+}
+
+fn after_last_space(bytes: &[u8], start: usize) -> Option<usize> {
+    settled(bytes, start).iter().rposition(u8::is_ascii_whitespace).map(|at| start + at + 1)
 }

@@ -1,5 +1,6 @@
 //! One spout's coordinator, with the metadata that it has stored.
 
+use super::group::StoredGroup;
 use crate::engine::base::Failure;
 use crate::engine::component::Drain;
 use crate::io::store::Lease;
@@ -13,6 +14,7 @@ pub(in crate::trident) trait Coordinate {
     /// Returns the batch's metadata, encoded.
     fn initialize(&mut self, txid: u64, writes: &mut Writes) -> Result<Vec<u8>, Failure>;
     fn record_commit(&mut self, txid: u64, writes: &mut Writes) -> Result<(), Failure>;
+    fn record_group(&self, group: &StoredGroup, writes: &mut Writes) -> Result<(), Failure>;
     fn success(&mut self, txid: u64) -> Result<(), Failure>;
     fn close(&mut self) -> Result<(), Failure>;
 }
@@ -21,13 +23,17 @@ pub(in crate::trident) trait Coordinate {
 pub(in crate::trident) struct Recovered {
     pub(super) lease: Lease,
     pub(super) committed: u64,
+    pub(super) first_unfinished: Option<u64>,
     pub(super) last_started: u64,
+    /// `None` for a new spout, and for progress that was stored without it.
+    pub(super) group: Option<StoredGroup>,
 }
 
 pub(in crate::trident) struct TridentSpoutCoordinator<S: TridentSpout> {
     coordinator: S::Coordinator,
     metadata: RotatingState<S::Metadata>,
     committed_key: String,
+    group_key: String,
     recovered: Recovered,
 }
 
@@ -39,8 +45,12 @@ impl<S: TridentSpout> TridentSpoutCoordinator<S> {
         let committed = progress::read(store, &committed_key)?.unwrap_or(0);
         let metadata = RotatingState::load(store, format!("{folder}/batches"))?;
         let last_started = metadata.last_txid().unwrap_or(0);
-        let recovered = Recovered { lease, committed, last_started };
-        Ok(Self { coordinator: spout.coordinator(context)?, metadata, committed_key, recovered })
+        let first_unfinished = metadata.first_txid_after(committed);
+        let group_key = format!("{folder}/group");
+        let group = progress::read(store, &group_key)?;
+        let recovered = Recovered { lease, committed, first_unfinished, last_started, group };
+        let coordinator = spout.coordinator(context)?;
+        Ok(Self { coordinator, metadata, committed_key, group_key, recovered })
     }
 }
 
@@ -66,6 +76,12 @@ impl<S: TridentSpout> Coordinate for TridentSpoutCoordinator<S> {
         let committed = Codec::of::<u64>().encode::<u64>(txid)?;
         writes.change(|writes| writes.put(&self.committed_key, committed));
         self.metadata.clean_up(txid, writes);
+        Ok(())
+    }
+
+    fn record_group(&self, group: &StoredGroup, writes: &mut Writes) -> Result<(), Failure> {
+        let group = Codec::of::<StoredGroup>().encode::<StoredGroup>(group)?;
+        writes.change(|writes| writes.put(&self.group_key, group));
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 //! of success, and one write to the store records a commit and all the batches that it makes room for.
 
 mod coordinator;
+mod group;
 mod machine;
 
 use std::mem;
@@ -20,6 +21,8 @@ use crate::engine::component::{
 use crate::engine::plan::StreamId;
 use crate::io::store::{Store, StoreError};
 pub(super) use coordinator::{Coordinate, TridentSpoutCoordinator};
+pub(super) use group::Group;
+use group::Resumption;
 use machine::{MasterBatchCoordinator, Opening};
 
 /// How soon to try again when the store or a coordinator had a passing failure.
@@ -35,6 +38,14 @@ pub(super) struct Settings {
 /// A spout of the group, and the name of the stream that starts its batches.
 pub(super) type Member = (String, Box<dyn Coordinate>);
 
+/// Why a transaction is not replayed any more.
+enum GaveUp {
+    /// The master has seen the cause itself.
+    Because(String),
+    /// The cause is some task's last failure.
+    AfterTaskFailure(String),
+}
+
 pub(super) struct Master {
     machine: MasterBatchCoordinator,
     members: Vec<Member>,
@@ -49,11 +60,12 @@ pub(super) struct Master {
     committed: Option<Batch>,
     throttled_until: Instant,
     draining: bool,
-    gave_up: Option<Failure>,
+    gave_up: Option<GaveUp>,
 }
 
 impl Master {
     pub(super) fn new(
+        group: &Group,
         mut members: Vec<Member>,
         store: Arc<dyn Store>,
         settings: Settings,
@@ -62,12 +74,10 @@ impl Master {
         if !context.acks_enabled() {
             return Err(Failure::new("Trident needs acks, and the configuration turns them off"));
         }
-        let (mut epoch, mut committed, mut last_started) = (0, 0, 0);
-        for recovered in members.iter().map(|(_, member)| member.recovered()) {
-            epoch = recovered.lease.epoch().max(epoch);
-            committed = recovered.committed.max(committed);
-            last_started = recovered.last_started.max(last_started);
-        }
+        let recovered: Vec<_> = members.iter().map(|(_, member)| member.recovered()).collect();
+        let Resumption { committed, last_started, group } = group.resume(&recovered)?;
+        let (epoch, mut unsaved) = (group.epoch, Writes::default());
+        members.iter().try_for_each(|(_, member)| member.record_group(&group, &mut unsaved))?;
         if committed > 0 {
             members.iter_mut().try_for_each(|(_, member)| member.success(committed))?;
         }
@@ -79,7 +89,7 @@ impl Master {
             store,
             settings,
             context: context.clone(),
-            unsaved: Writes::default(),
+            unsaved,
             starting: Vec::new(),
             committed: None,
             throttled_until: context.now(),
@@ -113,9 +123,11 @@ impl Master {
             match metadata.collect() {
                 Ok(metadata) => self.starting.push((batch, metadata)),
                 Err(failure) if failure.is_fatal() => return Err(failure),
-                Err(failure) => self.replay(batch, &failure.to_string()),
+                Err(failure) => self.replay(batch, &failure.to_string(), GaveUp::Because),
             }
-            self.gave_up.take().map_or(Ok(()), Err)?;
+            if self.gave_up.is_some() {
+                return Ok(Next::Emitted);
+            }
         }
     }
 
@@ -169,13 +181,13 @@ impl Master {
         Ok(())
     }
 
-    fn replay(&mut self, batch: Batch, cause: &str) {
+    fn replay(&mut self, batch: Batch, cause: &str, give_up: fn(String) -> GaveUp) {
         let Some(failures) = self.machine.fail(batch, self.context.now()) else { return };
         self.starting.retain(|&(unsent, _)| self.machine.is_in_flight(unsent));
         tracing::warn!(%batch, failures, cause, "a batch failed");
         if self.settings.max_failures.is_some_and(|limit| failures >= limit) {
             let message = format!("transaction {} failed {failures} times: {cause}", batch.txid);
-            self.gave_up = Some(Failure::new(message));
+            self.gave_up = Some(give_up(message));
         }
     }
 }
@@ -193,7 +205,14 @@ impl Spout for Master {
     type Id = Batch;
 
     fn next(&mut self, out: &mut SpoutEmitter<(), Batch>) -> Result<Next, Failure> {
-        self.gave_up.take().map_or(Ok(()), Err)?;
+        if let Some(gave_up) = self.gave_up.take() {
+            return Err(Failure::new(match (gave_up, out.last_failure()) {
+                (GaveUp::AfterTaskFailure(message), Some(last)) => {
+                    format!("{message}; the last failure was in {last}")
+                }
+                (GaveUp::AfterTaskFailure(message) | GaveUp::Because(message), _) => message,
+            }));
+        }
         let committed = self.committed;
         if let Some(Batch { txid, .. }) = committed {
             let mut members = self.members.iter_mut();
@@ -221,8 +240,10 @@ impl Spout for Master {
                 self.machine.interrupt(batch);
                 self.starting.retain(|&(unsent, _)| self.machine.is_in_flight(unsent));
             }
-            FailReason::TimedOut => self.replay(batch, "it timed out"),
-            FailReason::Failed => self.replay(batch, "an operation failed it"),
+            FailReason::TimedOut => self.replay(batch, "it timed out", GaveUp::Because),
+            FailReason::Failed => {
+                self.replay(batch, "an operation failed it", GaveUp::AfterTaskFailure)
+            }
         }
     }
 

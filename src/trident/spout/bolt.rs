@@ -13,7 +13,7 @@ use crate::engine::component::{
 };
 use crate::engine::tuple::Input;
 use crate::trident::Batch;
-use crate::trident::batch::{Announcer, Commit, Start, Step, Success};
+use crate::trident::batch::{Announcer, Commit, Start, Step, Success, fatal_if_permanent};
 use crate::trident::progress::Codec;
 
 /// How often within one message timeout an advancing task restarts that of its batches.
@@ -58,9 +58,9 @@ impl<S: TridentSpout> EmitterBolt<S> {
             self.reset_timeouts(out.context());
             out.context().waker().wake_by_ref();
         }
-        emission.map(drop).inspect_err(|failure| {
-            tracing::warn!(task = ?out.context(), %batch, %failure, "failing a batch");
-        })
+        let Err(failure) = emission else { return Ok(()) };
+        tracing::warn!(task = ?out.context(), %batch, %failure, "failing a batch");
+        Err(fatal_if_permanent(batch, failure))
     }
 
     fn emit_part(
@@ -100,7 +100,7 @@ impl<S: TridentSpout> Component for EmitterBolt<S> {
     type Output = S::Output;
 
     fn wake(&mut self, out: &mut Emitter<S::Output>) -> Result<(), Failure> {
-        self.advance(out).or_else(|failure| if failure.is_fatal() { Err(failure) } else { Ok(()) })
+        self.advance(out).or_else(|failure| out.note_failure(failure))
     }
 
     fn close(&mut self, _: &TaskContext) -> Result<(), Failure> {

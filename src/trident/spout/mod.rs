@@ -2,7 +2,7 @@
 
 mod batch;
 mod bolt;
-mod file;
+mod files;
 mod ordinary;
 mod partition;
 mod partition_coordinator;
@@ -20,7 +20,7 @@ use crate::engine::tuple::Tuple;
 use crate::io::store::Store;
 pub use batch::{BatchSpout, Batches};
 pub(super) use bolt::EmitterBolt;
-pub use file::{ArchivedFileRange, FileRange, FileRangeRef, Files};
+pub use files::{ArchivedFileRange, FileRange, FileRangeRef, Files};
 pub(super) use ordinary::{Gathered, Intake};
 pub use partitioned::{Opaque, PartitionedSpout, ReplayableSpout, Transactional};
 

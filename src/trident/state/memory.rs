@@ -19,20 +19,29 @@ type Shard<K, V> = HashMap<K, Option<Stored<V>>>;
 
 /// A backing map that lasts as long as its clones do.
 ///
-/// A new one refuses to join a topology that has already committed batches, whose updates it would lack.
+/// A new one refuses to join a topology that has already committed batches, whose updates it would lack,
+/// unless it is told that it [starts empty](Self::starts_empty).
 pub struct MemoryMap<K, V: Storable>(Arc<Shared<K, V>>);
 
 struct Shared<K, V: Storable> {
     /// Split as keys are among tasks, so that tasks rarely meet at a lock.
     shards: [CachePadded<Mutex<Shard<K, V>>>; SHARDS],
-    has_seen_a_commit: AtomicBool,
+    /// It has seen a commit, or may start with any.
+    has_joined: AtomicBool,
 }
 
 impl<K: GroupKey, V: Storable> MemoryMap<K, V> {
     /// An empty map.
     pub fn new() -> Self {
         let shards = std::array::from_fn(|_| CachePadded::default());
-        Self(Arc::new(Shared { shards, has_seen_a_commit: AtomicBool::new(false) }))
+        Self(Arc::new(Shared { shards, has_joined: AtomicBool::new(false) }))
+    }
+
+    /// Lets it, and its clones, join a topology that has committed batches. It lacks their updates.
+    #[must_use]
+    pub fn starts_empty(self) -> Self {
+        self.0.has_joined.store(true, Ordering::Relaxed);
+        self
     }
 
     fn shard(&self, key: &K) -> MutexGuard<'_, Shard<K, V>> {
@@ -84,12 +93,13 @@ impl<K: GroupKey, V: Storable> BackingMap<K, V> for MemoryMap<K, V> {
     }
 
     fn recover(&self, batch: Batch, roll_back: bool) -> Result<(), Failure> {
-        if batch.txid > 1 && !self.0.has_seen_a_commit.load(Ordering::Relaxed) {
+        if batch.txid > 1 && !self.0.has_joined.load(Ordering::Relaxed) {
             return Err(Failure::fatal(format!(
-                "a new map in memory cannot go on from {batch}: use a durable map with a durable store"
+                "a new map in memory cannot go on from {batch}: use a durable map with a durable store, \
+                 or call `starts_empty`"
             )));
         }
-        self.0.has_seen_a_commit.store(true, Ordering::Relaxed);
+        self.0.has_joined.store(true, Ordering::Relaxed);
         for shard in self.0.shards.iter().filter(|_| roll_back) {
             let mut shard = lock(shard);
             for slot in shard.values_mut() {

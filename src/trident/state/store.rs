@@ -18,12 +18,19 @@ const ENTRIES_PER_WRITE: usize = 1 << 16;
 ///
 /// It may use the store that has the topology's progress. It refuses the writes of any attempt older than
 /// the last that wrote, so a worker that was frozen and replaced can do no harm.
+///
+/// A new one refuses to join a topology that has already committed batches, unless it is told that it
+/// [starts empty](Self::starts_empty). More often than not, it is an old one under a wrong name.
 #[derive(Clone, Debug)]
 pub struct StoreMap<K, V> {
     store: Arc<dyn Store>,
     folder: String,
     /// Holds the latest batch that has written, with the schema of the keys.
     fence_key: String,
+    /// The batch at the fence when the map was opened.
+    last_writer: Option<Batch>,
+    starts_empty: bool,
+    name: String,
     _entries: PhantomData<fn(K, V)>,
 }
 
@@ -42,8 +49,42 @@ impl<K: GroupKey, V: Storable> StoreMap<K, V> {
     pub fn open(store: Arc<dyn Store>, name: &str) -> Result<Self, StoreError> {
         let root = format!("trident/maps/{}", escape(name));
         let (folder, fence_key) = (format!("{root}/entries"), format!("{root}/fence"));
-        progress::read::<Fence<K, V>>(&*store, &fence_key)?;
-        Ok(Self { store, folder, fence_key, _entries: PhantomData })
+        let last_writer = progress::read::<Fence<K, V>>(&*store, &fence_key)?.map(|fence| fence.0);
+        let (starts_empty, name) = (false, name.into());
+        Ok(Self {
+            store,
+            folder,
+            fence_key,
+            last_writer,
+            starts_empty,
+            name,
+            _entries: PhantomData,
+        })
+    }
+
+    /// Lets a new map join a topology that has committed batches. It lacks their updates.
+    #[must_use]
+    pub fn starts_empty(self) -> Self {
+        Self { starts_empty: true, ..self }
+    }
+
+    /// Fails unless the map belongs with the progress that has led to `batch`.
+    fn check_history(&self, batch: Batch) -> Result<(), Failure> {
+        let is_new = || self.store.get(&self.fence_key).map(|it| it.is_none()).map_err(failure);
+        let cause = match self.last_writer {
+            // Attempts never repeat within one line of progress.
+            Some(last) if last >= batch => {
+                format!(
+                    "{last} has already written it, so the progress was lost or a spout renamed"
+                )
+            }
+            None if batch.txid > 1 && !self.starts_empty && is_new()? => {
+                "it is new, and lacks the earlier batches. Check its name, or call `starts_empty`"
+                    .into()
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::fatal(format!("the map `{}` cannot go on from {batch}: {cause}", self.name)))
     }
 
     fn key(&self, key: &K) -> Result<String, Failure> {
@@ -118,12 +159,12 @@ impl Write {
 impl<K: GroupKey, V: Storable> BackingMap<K, V> for StoreMap<K, V> {
     fn multi_get(&self, keys: &[K]) -> Result<Vec<Option<Stored<V>>>, Failure> {
         let codec = Codec::of::<(K, Stored<V>)>();
-        let get = |key: &K| {
-            let key = self.key(key)?;
-            let Some(bytes) = self.store.get(&key).map_err(failure)? else { return Ok(None) };
-            Ok(Some(codec.decode::<(K, Stored<V>)>(&key, &bytes).map_err(failure)?.1))
+        let keys = keys.iter().map(|key| self.key(key)).collect::<Result<Vec<_>, _>>()?;
+        let decode = |(key, bytes): (&String, Option<Vec<u8>>)| {
+            let Some(bytes) = bytes else { return Ok(None) };
+            Ok(Some(codec.decode::<(K, Stored<V>)>(key, &bytes).map_err(failure)?.1))
         };
-        keys.iter().map(get).collect()
+        keys.iter().zip(self.store.get_many(&keys).map_err(failure)?).map(decode).collect()
     }
 
     fn multi_put(&self, batch: Batch, entries: Vec<(K, Stored<V>)>) -> Result<(), Failure> {
@@ -151,6 +192,7 @@ impl<K: GroupKey, V: Storable> BackingMap<K, V> for StoreMap<K, V> {
     }
 
     fn recover(&self, batch: Batch, roll_back: bool) -> Result<(), Failure> {
+        self.check_history(batch)?;
         self.write(batch, &[])?;
         let (codec, mut is_clean) = (Codec::of::<(K, Stored<V>)>(), !roll_back);
         while !is_clean {

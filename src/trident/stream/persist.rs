@@ -59,7 +59,8 @@ impl<'t, T: Tuple> TridentStream<'t, T> {
         let mut graph = self.graph.borrow_mut();
         match graph.kind_of(&self.edges) {
             Some(input) => {
-                graph.states.push(DeclaredState { name: name.into(), kind: state.kind(), input })
+                let (kind, upstream) = (state.kind(), self.edges[0].node);
+                graph.states.push(DeclaredState { name: name.into(), kind, input, upstream });
             }
             None => graph.refuse(format!("`{name}` is fed by a DRPC stream, which has no commits")),
         }

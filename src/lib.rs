@@ -56,7 +56,8 @@ pub mod trident;
 pub use engine::base::{Failure, TaskId};
 pub use engine::component::{
     BasicBolt, Bolt, Component, DetachedReceipt, Drain, EmitError, Emitter, FailReason, FnBolt,
-    IntoComponent, Next, Receipt, Root, Source, Spout, SpoutEmitter, TaskContext,
+    IntoComponent, Next, Receipt, Root, Slice, SliceBolt, SliceIter, Source, Spout, SpoutEmitter,
+    TaskContext,
 };
 pub use engine::host::{Feed, FeedError, FlushError, Output, OutputError, testkit};
 pub use engine::metrics::{Counts, Metrics, TaskMetrics};

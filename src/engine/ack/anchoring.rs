@@ -101,22 +101,26 @@ impl<'a> Anchoring<'a> {
                 parent.anchors.iter().map(|each| Anchor { root: root(each), edge }.to_bytes()),
             );
         });
-        // A tree must appear once: the child's ack adds its own children's edges to every anchor, and twice
-        // would cancel them out.
-        anchors.sort_unstable_by_key(root);
-        anchors.dedup_by(|next, kept| {
-            let same_tree = root(next) == root(kept);
-            if same_tree {
-                *kept = Anchor::from_bytes(kept)
-                    .with_children(Anchor::from_bytes(next).edge)
-                    .to_bytes();
-            }
-            same_tree
-        });
+        merge_trees(anchors);
         if anchors.len() > MAX_ANCHORS {
             return Err(TooManyAnchors);
         }
         each_edge(&mut |parent, edge| parent.children.set(parent.children.get() ^ edge));
         Ok(())
     }
+}
+
+/// Makes one anchor of all those in the same tree. A tree must appear once: a tuple's ack adds its children's edges to
+/// every anchor, and twice would cancel them out.
+pub(crate) fn merge_trees(anchors: &mut Vec<AnchorBytes>) {
+    let root = |bytes: &AnchorBytes| -> RootId { Anchor::from_bytes(bytes).root };
+    anchors.sort_unstable_by_key(root);
+    anchors.dedup_by(|next, kept| {
+        let same_tree = root(next) == root(kept);
+        if same_tree {
+            *kept =
+                Anchor::from_bytes(kept).with_children(Anchor::from_bytes(next).edge).to_bytes();
+        }
+        same_tree
+    });
 }

@@ -29,6 +29,11 @@ impl AckBatch {
         self.len == CAPACITY
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0 && self.open.root == Anchor::NONE.root
+    }
+
     /// Takes all but the latest. The first may be [`Anchor::NONE`].
     pub(crate) fn take(&mut self) -> &[AnchorBytes] {
         &self.acks[..std::mem::take(&mut self.len)]

@@ -18,6 +18,8 @@ pub(crate) struct Mail {
     pub(crate) verdicts: Vec<(Signal, Anchor)>,
     /// A set, so that it stays bounded however often a timeout is reset.
     pub(crate) resets: BTreeSet<RootId>,
+    /// Why the latest permanent failure was one.
+    pub(crate) cause: Option<String>,
     pub(crate) acked: u64,
     pub(crate) failed: u64,
     /// Of the acked and failed receipts, those that belonged to no tree.
@@ -37,7 +39,7 @@ impl Mailbox {
         if signal == Signal::ResetTimeout {
             mail.resets.extend(anchors.map(|anchor| anchor.root));
         } else {
-            let failed = u64::from(signal == Signal::Fail);
+            let failed = u64::from(signal != Signal::Ack);
             mail.verdicts.extend(anchors.map(|anchor| (signal, anchor)));
             mail.acked += 1 - failed;
             mail.failed += failed;
@@ -46,6 +48,10 @@ impl Mailbox {
         }
         drop(mail);
         self.task.wake_by_ref();
+    }
+
+    pub(crate) fn post_cause(&self, cause: &str) {
+        lock(&self.mail).cause = Some(cause.into());
     }
 
     /// Takes all the mail. `spare` is an emptied list of verdicts, to reuse its memory.

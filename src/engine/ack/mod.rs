@@ -8,14 +8,16 @@ mod anchors;
 mod batch;
 mod mailbox;
 mod pending;
+mod split;
 mod window;
 
-pub(crate) use anchoring::Anchoring;
+pub(crate) use anchoring::{Anchoring, merge_trees};
 pub use anchors::Anchors;
 pub(crate) use anchors::Lineage;
 pub(crate) use batch::AckBatch;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use pending::Pending;
+pub(crate) use split::Part;
 pub(crate) use window::Window;
 
 use crate::engine::base::TaskId;
@@ -82,6 +84,10 @@ impl Anchor {
         (u128::from(self.edge) << 64 | u128::from(self.root.0)).to_le_bytes()
     }
 
+    /// A failure has no use for its edge, so this value there says that a replay would fail too. A real edge is that
+    /// with a chance of 2⁻⁶⁴.
+    pub(crate) const FAILED_PERMANENTLY: u64 = u64::from_le_bytes(*b"for good");
+
     /// The ack of a tuple at this anchor, whose children's edges XOR to `children`.
     #[inline]
     pub(crate) fn with_children(self, children: u64) -> Self {
@@ -94,6 +100,8 @@ impl Anchor {
 pub(crate) enum Signal {
     Ack,
     Fail,
+    /// A replay would fail too.
+    FailPermanently,
     ResetTimeout,
 }
 
@@ -102,13 +110,22 @@ pub(crate) enum Signal {
 pub(crate) struct Random(u64);
 
 impl Random {
+    const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+
+    #[inline]
     pub(crate) fn new(seed: u64) -> Self {
         Self(seed)
     }
 
+    /// The same stream without its first `count` numbers.
+    #[inline]
+    fn skip(self, count: u32) -> Self {
+        Self(self.0.wrapping_add(Self::STEP.wrapping_mul(count.into())))
+    }
+
     #[inline]
     pub(crate) fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        self.0 = self.0.wrapping_add(Self::STEP);
         fold(self.0, self.0 ^ 0xb7e1_5162_8aed_2a6b)
     }
 

@@ -1,8 +1,8 @@
-//! The three ways to write a bolt.
+//! The ways to write a bolt.
 
 use std::marker::PhantomData;
 
-use super::{Component, Emitter, Receipt};
+use super::{Component, Emitter, Receipt, Slice};
 use crate::engine::base::{Failure, impl_debug};
 use crate::engine::tuple::{Input, Tuple};
 
@@ -71,6 +71,32 @@ pub trait Bolt<T: Tuple>: Component {
         receipt: Receipt,
         out: &mut Emitter<Self::Output>,
     ) -> Result<(), Failure>;
+}
+
+/// A bolt that takes as many tuples at once as have arrived together, up to a frame of 16 KiB. They are anchored and
+/// acked for it, and get one verdict: a failure fails them all, so the whole slice is replayed.
+///
+/// ```
+/// use microburst::prelude::*;
+/// use microburst::{Slice, SliceBolt};
+///
+/// /// Passes on the sum of each slice.
+/// struct Subtotal;
+///
+/// impl Component for Subtotal {
+///     type Output = u64;
+/// }
+///
+/// impl SliceBolt<u64> for Subtotal {
+///     fn execute(&mut self, numbers: Slice<u64>, out: &mut Emitter<u64>) -> Result<(), Failure> {
+///         Ok(out.emit(numbers.as_slice().iter().map(|n| n.to_native()).sum::<u64>())?)
+///     }
+/// }
+/// ```
+pub trait SliceBolt<T: Tuple>: Component {
+    /// Handles some tuples. All that it emits is anchored to all of them. `Ok` acks them, and `Err` fails them.
+    fn execute(&mut self, tuples: Slice<T>, out: &mut Emitter<Self::Output>)
+    -> Result<(), Failure>;
 }
 
 /// A closure as a basic bolt. [`TopologyBuilder::bolt_fn`](crate::TopologyBuilder::bolt_fn) makes it.

@@ -3,12 +3,16 @@
 use std::marker::PhantomData;
 use std::time::Instant;
 
-use super::{Collector, Source, TaskContext};
-use crate::engine::ack::{Anchoring, Anchors};
+use rkyv::seal::Seal;
+
+use super::collector::Address;
+use super::outlet::Shortcut;
+use super::{Collector, EmitError, Source, TaskContext};
+use crate::engine::ack::{Anchoring, Anchors, RootId};
 use crate::engine::base::{Failure, TaskId, impl_debug};
-use crate::engine::flow::Outbox;
+use crate::engine::flow::{FrameKey, Outbox};
 use crate::engine::plan::StreamId;
-use crate::engine::tuple::{AsTuple, Tuple};
+use crate::engine::tuple::{AsTuple, Input, Tuple, with_small_archive};
 
 /// Emits tuples of type `T` on one stream.
 ///
@@ -29,11 +33,13 @@ use crate::engine::tuple::{AsTuple, Tuple};
 /// }
 /// ```
 pub struct Emitter<'a, T> {
-    collector: &'a mut Collector,
-    outbox: &'a mut Outbox,
-    /// Its type is `T`: receivers rely on that to read without validating.
-    outlet: usize,
+    pub(crate) collector: &'a mut Collector,
+    pub(crate) outbox: &'a mut Outbox,
+    /// Its outlet's type is `T`: receivers rely on that to read without validating.
+    shortcut: Shortcut,
     anchoring: Anchoring<'a>,
+    /// Of the frames that its tuples may join in place. It follows from the two fields above, or names a slice.
+    key: FrameKey,
     _type: PhantomData<fn(T) -> T>,
 }
 
@@ -41,29 +47,121 @@ impl_debug!(Emitter<'a, T> {});
 
 impl<'a, T: Tuple> Emitter<'a, T> {
     /// An emitter for the default stream of a component whose `Output` is `T`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         collector: &'a mut Collector,
         outbox: &'a mut Outbox,
         anchoring: Anchoring<'a>,
     ) -> Self {
-        Self { collector, outbox, outlet: 0, anchoring, _type: PhantomData }
+        let shortcut = collector.shortcut(0);
+        Self::with_shortcut(collector, outbox, shortcut, anchoring)
+    }
+
+    #[inline(always)]
+    fn with_shortcut(
+        collector: &'a mut Collector,
+        outbox: &'a mut Outbox,
+        shortcut: Shortcut,
+        anchoring: Anchoring<'a>,
+    ) -> Self {
+        let key = match anchoring {
+            Anchoring::None => FrameKey::of(shortcut.header),
+            Anchoring::Tree { .. } => FrameKey::of(shortcut.header.with_anchors(1)),
+            Anchoring::Parent(_) | Anchoring::Parents(_) => FrameKey::NEVER,
+        };
+        Self { collector, outbox, shortcut, anchoring, key, _type: PhantomData }
     }
 
     /// Sends a tuple to each subscriber, by its grouping. On an error, nothing was sent.
     #[inline(always)]
     pub fn emit(&mut self, value: impl AsTuple<T>) -> Result<(), EmitError> {
-        self.collector.emit(self.outbox, self.outlet, self.anchoring, value)
+        let Self { collector, outbox, shortcut, anchoring, key, .. } = self;
+        collector.check_arity(shortcut.outlet, value.arity())?;
+        let link = collector.pick(shortcut, &value);
+        let address = Address { outlet: shortcut.outlet, link, key: *key, anchoring: *anchoring };
+        if collector.append(outbox, address, shortcut.sender, &value).is_some() {
+            return Ok(());
+        }
+        // The call below gets copies of all that it needs. If it saw where the originals lie, they would have to be
+        // in memory, not in registers, on the way above too.
+        anchoring.lend(
+            #[inline(always)]
+            |anchoring| {
+                let address = Address { anchoring, ..address };
+                match with_small_archive(
+                    &value,
+                    #[inline(always)]
+                    |copy| collector.emit_elsewhere(outbox, address, &copy),
+                ) {
+                    Some(emitted) => emitted,
+                    None => collector.emit_elsewhere(outbox, address, &{ value }),
+                }
+            },
+        )
+    }
+
+    /// Sends each of `values` as [`emit`](Self::emit) would. On an error, those before it were sent.
+    ///
+    /// If the iterator knows that it has enough of them, they travel to tasks in this worker as a *slice*, which is
+    /// tracked as one tuple would be, and so costs no more with acks than without.
+    #[inline]
+    pub fn emit_all(
+        &mut self,
+        values: impl IntoIterator<Item: AsTuple<T>>,
+    ) -> Result<(), EmitError> {
+        let (values, key) = (values.into_iter(), self.key);
+        let mut out = Emitter { key, ..self.with(self.anchoring) };
+        out.slice_if_worthwhile(values.size_hint().0);
+        for value in values {
+            out.emit(value)?;
+        }
+        Ok(())
+    }
+
+    /// Forwards a copy of `tuple` that `change` has edited in place, which is much cheaper than building it anew.
+    /// Whatever has a fixed size can be changed, such as a number or the items of a list.
+    ///
+    /// ```
+    /// use microburst::prelude::*;
+    /// use microburst::rkyv::munge::munge;
+    ///
+    /// #[microburst::tuple]
+    /// struct Order {
+    ///     customer: String,
+    ///     cents: u64,
+    /// }
+    ///
+    /// fn add_postage(order: Input<Order>, out: &mut Emitter<Order>) -> Result<(), Failure> {
+    ///     Ok(out.emit_changed(order, |copy| {
+    ///         munge!(let ArchivedOrder { mut cents, .. } = copy);
+    ///         *cents += 495;
+    ///     })?)
+    /// }
+    /// ```
+    #[inline]
+    pub fn emit_changed(
+        &mut self,
+        tuple: Input<T>,
+        change: impl FnOnce(Seal<T::Archived>),
+    ) -> Result<(), EmitError> {
+        let mut buffer = std::mem::take(&mut self.outbox.staging.edited);
+        let emitted = self.emit(tuple.changed(&mut buffer, change));
+        self.outbox.staging.edited = buffer;
+        emitted
     }
 
     /// Sends a tuple to one task, which subscribes to this stream by direct grouping.
     pub fn emit_direct(&mut self, task: TaskId, value: impl AsTuple<T>) -> Result<(), EmitError> {
-        self.collector.emit_direct(self.outbox, self.outlet, self.anchoring, task, &value)
+        let Self { collector, outbox, shortcut, anchoring, key, .. } = self;
+        collector.check_arity(shortcut.outlet, value.arity())?;
+        let link = collector.link_to_direct_subscriber(outbox, shortcut.outlet, task)?;
+        let address = Address { outlet: shortcut.outlet, link, key: *key, anchoring: *anchoring };
+        collector.emit_staged(outbox, address, &value)
     }
 
     /// An emitter for another of the component's streams, with the same anchors.
     pub fn to<U: Tuple>(&mut self, stream: StreamId<U>) -> Result<Emitter<'_, U>, EmitError> {
-        Emitter::<T>::new(self.collector, self.outbox, self.anchoring).into_stream(stream)
+        self.with(self.anchoring).into_stream(stream)
     }
 
     pub(super) fn into_stream<U: Tuple>(
@@ -71,8 +169,30 @@ impl<'a, T: Tuple> Emitter<'a, T> {
         id: StreamId<U>,
     ) -> Result<Emitter<'a, U>, EmitError> {
         let Self { collector, outbox, anchoring, .. } = self;
-        let outlet = collector.find_outlet::<U>(id.name())?;
-        Ok(Emitter { collector, outbox, outlet, anchoring, _type: PhantomData })
+        let shortcut = collector.shortcut(collector.find_outlet::<U>(id.name())?);
+        Ok(Emitter::with_shortcut(collector, outbox, shortcut, anchoring))
+    }
+
+    /// Makes a slice of all that it emits from now on, if about that many `tuples` are enough to gain by it.
+    #[inline]
+    pub(crate) fn slice_if_worthwhile(&mut self, tuples: usize) {
+        let tuples = match self.anchoring {
+            Anchoring::None => return,
+            Anchoring::Tree { .. } => tuples,
+            // Each would be staged, and repeat all its anchors.
+            Anchoring::Parent(_) | Anchoring::Parents(_) => usize::MAX,
+        };
+        if !self.key.is_slice() && self.collector.is_worth_a_slice(self.shortcut.outlet, tuples) {
+            self.key = self.outbox.next_slice_key();
+        }
+    }
+
+    /// Reuses an emitter that is in one tree, and is not making a slice, for a parent in another.
+    #[inline(always)]
+    pub(crate) fn move_to_tree(&mut self, tree: RootId) {
+        if let Anchoring::Tree { root, .. } = &mut self.anchoring {
+            *root = tree;
+        }
     }
 
     /// An emitter whose tuples join the trees of `parents`, in place of this one's.
@@ -87,9 +207,9 @@ impl<'a, T: Tuple> Emitter<'a, T> {
         self.with(Anchoring::None)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn with<'b>(&'b mut self, anchoring: Anchoring<'b>) -> Emitter<'b, T> {
-        Emitter { outlet: self.outlet, ..Emitter::new(self.collector, self.outbox, anchoring) }
+        Emitter::with_shortcut(self.collector, self.outbox, self.shortcut, anchoring)
     }
 
     /// Restarts the message timeout of the trees that this emitter is anchored to, without waiting
@@ -132,16 +252,12 @@ impl<'a, T: Tuple> Emitter<'a, T> {
 
     /// Treats `failure` as if `execute` had returned it: it comes back only if it ends the run.
     pub(crate) fn note_failure(&mut self, failure: Failure) -> Result<(), Failure> {
-        if failure.is_fatal() {
-            return Err(failure);
-        }
-        self.collector.last_failure = Some(failure);
-        Ok(())
+        self.collector.note_failure(failure)
     }
 
     #[inline(always)]
     pub(crate) fn may_go_on(&self) -> bool {
-        !self.collector.halted
+        !self.collector.is_interrupted()
     }
 
     /// The task's context.
@@ -153,65 +269,5 @@ impl<'a, T: Tuple> Emitter<'a, T> {
     #[inline]
     pub fn now(&self) -> Instant {
         self.collector.now
-    }
-}
-
-/// A tuple was not emitted.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum EmitError {
-    /// Its archive is above [`Config::max_tuple_bytes`](crate::Config::max_tuple_bytes).
-    #[error("the tuple is above the limit of {limit} bytes")]
-    #[non_exhaustive]
-    TooLarge {
-        /// The limit.
-        limit: usize,
-    },
-    /// An opaque field's own code failed to serialize it.
-    #[error("the tuple cannot be serialized: {0}")]
-    Unserializable(String),
-    /// A [`Values`](crate::Values) tuple does not have one value for each of the stream's fields.
-    #[error("the tuple has {values} values, and its stream {fields} fields")]
-    #[non_exhaustive]
-    WrongArity {
-        /// The number of values.
-        values: usize,
-        /// The number of fields.
-        fields: usize,
-    },
-    /// The component has not declared a stream of this name and type.
-    #[error("the component declares no stream `{0}` of that type")]
-    UnknownStream(String),
-    /// `emit` was called on a stream whose subscribers use direct grouping.
-    #[error("stream `{0}` has direct subscribers: use `emit_direct`")]
-    DirectStream(String),
-    /// `emit_direct` or a custom grouping named a task that is not one of its subscribers.
-    #[error("task {task} does not subscribe to stream `{stream}` by {grouping} grouping")]
-    #[non_exhaustive]
-    NotSubscribed {
-        /// The task that was named.
-        task: TaskId,
-        /// The stream's name.
-        stream: String,
-        /// `direct` or `custom`.
-        grouping: &'static str,
-    },
-    /// It would join more than 65,535 trees.
-    #[error("a tuple cannot be anchored to more than 65,535 trees")]
-    TooManyAnchors,
-    /// One call has emitted more than [`Config::max_spill_bytes`](crate::Config::max_spill_bytes)
-    /// beyond what a receiver had room for.
-    #[error("more than {limit} bytes are waiting for one receiver")]
-    #[non_exhaustive]
-    SpillFull {
-        /// The limit.
-        limit: usize,
-    },
-}
-
-impl EmitError {
-    /// Whether the same input would meet it again. The others depend on the user's own code.
-    pub(crate) fn is_permanent(&self) -> bool {
-        !matches!(self, Self::Unserializable(_) | Self::NotSubscribed { .. })
     }
 }

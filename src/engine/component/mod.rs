@@ -3,19 +3,23 @@
 mod bolt;
 mod collector;
 mod context;
+mod emit_error;
 mod emitter;
+mod outlet;
 mod receipt;
-mod route;
+mod slice;
 mod spout;
 mod spout_emitter;
 
-pub use bolt::{BasicBolt, Bolt, FnBolt};
+pub use bolt::{BasicBolt, Bolt, FnBolt, SliceBolt};
 pub(super) use collector::Collector;
 pub(super) use context::TaskIdentity;
 pub use context::{Source, TaskContext};
-pub use emitter::{EmitError, Emitter};
+pub use emit_error::EmitError;
+pub use emitter::Emitter;
 pub(super) use receipt::Ticket;
 pub use receipt::{DetachedReceipt, Receipt};
+pub use slice::{Slice, SliceIter};
 pub use spout::{Drain, FailReason, Next, Spout};
 pub(super) use spout_emitter::Roots;
 pub use spout_emitter::{Root, SpoutEmitter};

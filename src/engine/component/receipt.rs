@@ -85,6 +85,13 @@ impl DetachedReceipt {
     /// Fails every tree that the tuple belongs to.
     pub fn fail(self) {}
 
+    /// Fails them for a reason that a replay would meet again. See
+    /// [`Spout::fail_permanently`](crate::Spout::fail_permanently).
+    pub fn fail_permanently(mut self, cause: &str) {
+        self.mailbox.post_cause(cause);
+        self.verdict = Signal::FailPermanently;
+    }
+
     /// Restarts the message timeout of the tuple's trees.
     pub fn reset_timeout(&self) {
         self.mailbox.post(Signal::ResetTimeout, &self.anchors, 0);

@@ -47,8 +47,8 @@ pub trait Spout: Component {
     /// so that giving it up is a decision.
     fn fail(&mut self, id: Self::Id, reason: FailReason);
 
-    /// A bolt has failed the message with an [`EmitError`](crate::EmitError) that a replay would meet again,
-    /// such as a tuple that is too large. By default this is one more [`fail`](Self::fail).
+    /// A bolt has failed the message for a reason that a replay would meet again, such as an
+    /// [`EmitError`](crate::EmitError) for a tuple that is too large. By default this is one more [`fail`](Self::fail).
     fn fail_permanently(&mut self, id: Self::Id, cause: &str) {
         self.fail(id, FailReason::Failed);
     }

@@ -26,6 +26,17 @@ pub(crate) struct Roots<Id> {
 
 impl<Id> Roots<Id> {
     #[inline(always)]
+    pub(crate) fn has_room(&self) -> bool {
+        self.pending.len() + self.complete.len() < self.window.size()
+    }
+
+    /// Whether some message is [`complete`](Self::complete) or [`refused`](Self::refused).
+    #[inline(always)]
+    pub(crate) fn has_verdicts(&self) -> bool {
+        self.complete.len() | self.refused.len() != 0
+    }
+
+    #[inline(always)]
     fn next_root(&mut self) -> Option<RootId> {
         if self.tracking { self.pending.next_root() } else { None }
     }
@@ -43,7 +54,7 @@ impl<Id> Roots<Id> {
 /// A spout's [`Emitter`], which can also track messages. Plain `emit` sends a tuple that nobody tracks.
 pub struct SpoutEmitter<'a, T, Id> {
     emitter: Emitter<'a, T>,
-    roots: &'a mut Roots<Id>,
+    pub(crate) roots: &'a mut Roots<Id>,
 }
 
 impl_debug!(SpoutEmitter<'a, T, Id> {});
@@ -62,7 +73,7 @@ impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
     /// before each further one, and so keeps to the limits on pending messages and on the length of a turn.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.emitter.may_go_on() && self.roots.pending.len() < self.roots.window.size()
+        self.emitter.may_go_on() && self.roots.has_room()
     }
 
     /// Emits a message of one tuple. `id` comes back in `ack` or `fail`, unless this is an error.
@@ -75,6 +86,20 @@ impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
         let edges = Cell::new(0);
         self.emitter.with(Anchoring::Tree { root, children: &edges }).emit(value)?;
         self.roots.commit(Some(root), edges.get(), id);
+        Ok(())
+    }
+
+    /// Emits one message of all the `values`, as [`Emitter::emit_all`] does. They get one verdict, so a failure of any
+    /// of them has the spout replay them all. `id` comes back in `ack` or `fail`, unless this is an error.
+    #[inline]
+    pub fn emit_all_tracked(
+        &mut self,
+        values: impl IntoIterator<Item: AsTuple<T>>,
+        id: Id,
+    ) -> Result<(), EmitError> {
+        let mut message = self.root();
+        message.emitter().emit_all(values)?;
+        message.commit(id);
         Ok(())
     }
 

@@ -14,6 +14,7 @@ const SCANNED_TASKS: usize = 16;
 /// An executor's doorbell and ready set. A task is named by its slot in the executor.
 pub(crate) struct Bell {
     pub(crate) door: Doorbell,
+    pub(crate) interrupt: Interrupt,
     /// One bit per slot, or empty if the executor scans.
     ready: Box<[CachePadded<AtomicU64>]>,
 }
@@ -21,7 +22,11 @@ pub(crate) struct Bell {
 impl Bell {
     pub(crate) fn new(waker: Waker, tasks: usize) -> Self {
         let words = if tasks > SCANNED_TASKS { tasks.div_ceil(64) } else { 0 };
-        Self { door: Doorbell::new(waker), ready: (0..words).map(|_| Default::default()).collect() }
+        Self {
+            door: Doorbell::new(waker),
+            interrupt: Interrupt::default(),
+            ready: (0..words).map(|_| Default::default()).collect(),
+        }
     }
 
     pub(crate) fn words(&self) -> usize {
@@ -47,10 +52,27 @@ impl Bell {
     }
 }
 
+/// Ends the executor's current turn after the call that is running. It is all that a turn checks between tuples:
+/// the task raises it when it may take no more, and a timer does so that no turn lasts long.
+#[derive(Default)]
+pub(crate) struct Interrupt(CachePadded<AtomicBool>);
+
+impl Interrupt {
+    #[inline]
+    pub(crate) fn set(&self, is_raised: bool) {
+        self.0.store(is_raised, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 /// What stands behind a task's [`Waker`].
 pub(crate) struct TaskWaker {
     woken: AtomicBool,
-    bell: Arc<Bell>,
+    pub(crate) bell: Arc<Bell>,
     slot: usize,
 }
 

@@ -1,26 +1,31 @@
-//! A frame: a run of records that share one header. Rings and sockets carry the same bytes.
+//! A frame: consecutive records under one header. Rings and sockets carry the same bytes.
 //!
 //! ```text
 //! header   kind u8, flags u8, stream u16, source task u16, anchors u16, count u32, length u32
 //! record   anchors × (root u64, edge u64), then
 //!            a fixed-size type:  the archive
-//!            any other:          its length u32, padding to a multiple of 16, the archive
+//!            any other:          its length u32, zeros up to a multiple of 16, the archive
 //! ```
 //!
 //! Numbers are little-endian, and a frame starts at a multiple of 16. Signals to a spout are records
 //! of one anchor and no archive.
 //!
-//! Tasks of one component on one executor may share a frame, which then never leaves the process. Its
-//! header has no source: each record's length is a u16, and its source follows that.
+//! Two variants never leave the process:
+//!
+//! - A *mixed* frame holds the tuples of several tasks of one component. Its header has no source: each record's
+//!   length is a u16, and its sender follows that.
+//! - A *slice* has its anchors once, right after the header. They stand for all its records, which have none.
+
+use std::ops::Range;
 
 use microburst_transport::ring::ALIGN;
 
-use crate::engine::ack::{AnchorBytes, Signal};
+use crate::engine::ack::{Anchor, AnchorBytes, Part, Signal};
 use crate::engine::base::TaskId;
 use crate::engine::tuple::{Tuple, check_alignment};
 
-const ANCHOR: usize = size_of::<AnchorBytes>();
-const LENGTH: usize = size_of::<u32>();
+pub(super) const ANCHOR: usize = size_of::<AnchorBytes>();
+pub(super) const LENGTH: usize = size_of::<u32>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -32,23 +37,15 @@ pub(crate) enum Kind {
     Flush,
     /// Nothing follows on this link.
     End,
-    /// Stands in the ring for a frame that is too large for it.
-    Oversized,
+    /// Stands in the ring for a frame that lies elsewhere. Its count is that frame's length.
+    Placeholder,
     /// From the network to a spout: its trees can reach a worker that is out of reach.
     PeerLost,
     /// One `PeerLost` is over.
     PeerRestored,
 }
 
-impl Kind {
-    /// The others are refused from the network, since a peer must not stand in for this worker's own signals.
-    pub(crate) fn may_travel(self) -> bool {
-        matches!(self, Self::Tuples | Self::Acks | Self::Fails | Self::Resets | Self::Flush)
-    }
-}
-
-/// What the records of a frame have in common: its header's first word, so that one comparison tells
-/// whether a record may join the open frame.
+/// What the records of a frame have in common: the first word of its header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FrameHeader(u64);
 
@@ -56,8 +53,9 @@ impl FrameHeader {
     pub(crate) const NONE: Self = Self(0);
     const UNTRUSTED: u64 = 1 << 8;
     const GUEST: u64 = 1 << 9;
-    const SHARED: u64 = 1 << 10;
-    pub(crate) const MAX_SHARED_BYTES: usize = u16::MAX as usize;
+    const MIXED: u64 = 1 << 10;
+    const SLICE: u64 = 1 << 11;
+    pub(crate) const MAX_MIXED_BYTES: usize = u16::MAX as usize;
 
     pub(crate) const fn marker(kind: Kind) -> Self {
         Self(kind as u64)
@@ -68,21 +66,21 @@ impl FrameHeader {
     }
 
     /// For records of [`Layout::Variable`], each of which names its [sender](Record::sender).
-    pub(crate) fn shared(stream: u16) -> Self {
-        Self(Self::tuples(stream, TaskId::NONE).0 | Self::SHARED)
+    pub(crate) fn mixed(stream: u16) -> Self {
+        Self(Self::tuples(stream, TaskId::NONE).0 | Self::MIXED)
     }
 
     /// The header of those records that name `sender`, had they a frame of their own.
     #[inline]
     pub(crate) fn of_sender(self, sender: TaskId) -> Self {
-        Self(self.0 & !Self::SHARED | u64::from(sender.0) << 32)
+        Self(self.0 & !Self::MIXED | u64::from(sender.0) << 32)
     }
 
     #[inline]
     pub(crate) const fn signals(signal: Signal) -> Self {
         let kind = match signal {
             Signal::Ack => Kind::Acks,
-            Signal::Fail => Kind::Fails,
+            Signal::Fail | Signal::FailPermanently => Kind::Fails,
             Signal::ResetTimeout => Kind::Resets,
         };
         Self::marker(kind).with_anchors(1)
@@ -93,9 +91,19 @@ impl FrameHeader {
         Self(self.0 | (anchors as u64) << 48)
     }
 
-    /// Tells the receiver to validate each archive.
+    /// The header of a slice in that many trees.
+    pub(crate) fn of_slice(self, anchors: usize) -> Self {
+        Self(self.with_anchors(anchors).0 | Self::SLICE)
+    }
+
+    /// Tells the receiver to validate each archive, and disregards the flags that only this process may set.
     pub(crate) fn untrusted(self) -> Self {
-        Self(self.0 & !Self::SHARED | Self::UNTRUSTED)
+        Self(self.0 & !(Self::MIXED | Self::SLICE) | Self::UNTRUSTED)
+    }
+
+    #[inline(always)]
+    pub(super) fn bits(self) -> u64 {
+        self.0
     }
 
     /// Tells the receiver that the anchors belong to some other run's trees.
@@ -106,7 +114,7 @@ impl FrameHeader {
     #[inline]
     pub(crate) fn kind(self) -> Option<Kind> {
         use Kind::*;
-        [Tuples, Acks, Fails, Resets, Flush, End, Oversized, PeerLost, PeerRestored]
+        [Tuples, Acks, Fails, Resets, Flush, End, Placeholder, PeerLost, PeerRestored]
             .into_iter()
             .find(|&k| k as u8 == self.0 as u8)
     }
@@ -117,8 +125,31 @@ impl FrameHeader {
     }
 
     #[inline]
-    pub(crate) fn is_shared(self) -> bool {
-        self.0 & Self::SHARED != 0
+    pub(crate) fn is_mixed(self) -> bool {
+        self.0 & Self::MIXED != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_slice(self) -> bool {
+        self.0 & Self::SLICE != 0
+    }
+
+    /// How many anchors each record has.
+    #[inline]
+    pub(crate) fn record_anchors(self) -> usize {
+        if self.is_slice() { 0 } else { self.anchors() }
+    }
+
+    /// The offset of the first record.
+    #[inline]
+    pub(super) fn records_start(self) -> usize {
+        Frame::HEADER + (self.anchors() - self.record_anchors()) * ANCHOR
+    }
+
+    /// The bits of a record's length field that are its length.
+    #[inline]
+    pub(super) fn length_mask(self) -> u32 {
+        if self.is_mixed() { u16::MAX.into() } else { u32::MAX }
     }
 
     #[inline]
@@ -148,6 +179,8 @@ pub(crate) struct Frame<'a> {
     pub(crate) count: u32,
     /// The whole frame, header included.
     pub(crate) bytes: &'a [u8],
+    /// This reader's part of each edge, which is less than the whole if other tasks read the same bytes.
+    pub(crate) part: Part,
 }
 
 impl<'a> Frame<'a> {
@@ -155,7 +188,7 @@ impl<'a> Frame<'a> {
 
     #[inline]
     pub(crate) fn new(header: FrameHeader, count: u32, bytes: &'a [u8]) -> Self {
-        Self { header, count, bytes }
+        Self { header, count, bytes, part: Part::WHOLE }
     }
 
     /// The frame at the start of `bytes`, if its header's length is possible.
@@ -176,31 +209,84 @@ impl<'a> Frame<'a> {
     /// The record at `cursor`, which moves past it. `None` if the frame is too short for it.
     #[inline(always)]
     pub(crate) fn next_record(&self, layout: Layout, cursor: &mut Cursor) -> Option<Record<'a>> {
-        self.next_record_with(layout, self.header.anchors(), cursor)
-    }
-
-    /// The same, for a caller that has the header's number of anchors as a constant.
-    #[inline(always)]
-    pub(crate) fn next_record_with(
-        &self,
-        layout: Layout,
-        anchors: usize,
-        cursor: &mut Cursor,
-    ) -> Option<Record<'a>> {
-        let start = layout.archive_start(cursor.at, anchors);
-        let (prefix, rest) = self.bytes.get(cursor.at..)?.split_at_checked(start - cursor.at)?;
+        let (at, anchors) = (cursor.offset_in(self), self.header.record_anchors());
+        let start = layout.archive_start(at, anchors);
+        let (prefix, rest) = self.bytes.get(at..)?.split_at_checked(start - at)?;
         let (anchors, length) = prefix.split_at(anchors * ANCHOR);
         let (len, sender) = match layout {
             Layout::Fixed(size) => (size, TaskId::NONE),
             Layout::Variable => {
-                let word = u32::from_le_bytes(*length.first_chunk()?);
-                let sender = word & if self.header.is_shared() { 0xffff_0000 } else { 0 };
-                ((word ^ sender) as usize, TaskId((sender >> 16) as u16))
+                let (field, mask) =
+                    (u32::from_le_bytes(*length.first_chunk()?), self.header.length_mask());
+                ((field & mask) as usize, TaskId(((field & !mask) >> 16) as u16))
             }
         };
         let (anchors, archive) = (anchors.as_chunks().0, rest.get(..len)?);
-        *cursor = Cursor { at: start + len, read: cursor.read + 1 };
+        cursor.move_to(start + len, 1);
         Some(Record { anchors, archive, sender })
+    }
+
+    /// The anchors that stand for all the records of a slice. Any other frame has none.
+    #[inline]
+    pub(crate) fn slice_anchors(&self) -> &'a [AnchorBytes] {
+        self.bytes[Self::HEADER..self.header.records_start()].as_chunks().0
+    }
+
+    /// What this reader owes of one of the frame's anchors, for the `records` that it covers.
+    #[inline]
+    pub(crate) fn anchor_of(&self, whole: &AnchorBytes, records: Range<u32>) -> Anchor {
+        let own = self.part.of(Anchor::from_bytes(whole));
+        if self.header.is_slice() { Part::new(records, self.count).of(own) } else { own }
+    }
+
+    /// Fills `copy` with this frame as it would be if it had no other reader: each edge is only its part.
+    pub(super) fn copy_part(&self, layout: Layout, copy: &mut [u8]) {
+        copy.copy_from_slice(self.bytes);
+        let mut cut = |at: usize, anchors: &[AnchorBytes]| {
+            for (copied, whole) in copy[at..].as_chunks_mut().0.iter_mut().zip(anchors) {
+                *copied = self.part.of(Anchor::from_bytes(whole)).to_bytes();
+            }
+        };
+        cut(Self::HEADER, self.slice_anchors());
+        let mut cursor = Cursor::default();
+        while self.header.record_anchors() > 0 && cursor.read < self.count {
+            let at = cursor.offset_in(self);
+            let Some(record) = self.next_record(layout, &mut cursor) else { break };
+            cut(at, record.anchors);
+        }
+    }
+
+    /// Shows `visit` these tuples in frames that may leave the process. Those that it has to rewrite for that, in
+    /// `buffer`, lose their anchors.
+    pub(crate) fn export(
+        &self,
+        layout: Layout,
+        buffer: &mut Vec<u8>,
+        mut visit: impl FnMut(Frame),
+    ) {
+        if !self.header.is_mixed() && !self.header.is_slice() {
+            return visit(*self);
+        }
+        let mut cursor = Cursor::default();
+        let records = (0..self.count).map_while(|_| self.next_record(layout, &mut cursor));
+        let mut records = records.peekable();
+        while let Some(sender) = records.peek().map(|record| record.sender) {
+            buffer.clear();
+            buffer.resize(Self::HEADER, 0);
+            let mut count = 0;
+            while let Some(Record { archive, .. }) = records.next_if(|it| it.sender == sender) {
+                let start = layout.archive_start(buffer.len(), 0);
+                if layout == Layout::Variable {
+                    buffer.extend((archive.len() as u32).to_le_bytes());
+                }
+                buffer.resize(start, 0);
+                buffer.extend_from_slice(archive);
+                count += 1;
+            }
+            let source = self.header.of_sender(sender).source();
+            Self::write_header(buffer, FrameHeader::tuples(self.header.stream(), source), count);
+            Frame::parse(buffer).into_iter().for_each(&mut visit);
+        }
     }
 
     /// The records of a frame of signals.
@@ -211,16 +297,25 @@ impl<'a> Frame<'a> {
 }
 
 /// How far a frame has been read.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cursor {
+    /// The offset of the next record, or 0 before the first.
     at: usize,
-    /// The number of records before `at`.
+    /// The number of records before it.
     pub(crate) read: u32,
+    /// The records from there up to this number are known to be valid.
+    pub(super) validated: u32,
 }
 
-impl Default for Cursor {
-    fn default() -> Self {
-        Self { at: Frame::HEADER, read: 0 }
+impl Cursor {
+    #[inline]
+    pub(super) fn offset_in(&self, frame: &Frame) -> usize {
+        self.at.max(frame.header.records_start())
+    }
+
+    #[inline]
+    pub(super) fn move_to(&mut self, at: usize, records_passed: u32) {
+        (self.at, self.read) = (at, self.read + records_passed);
     }
 }
 
@@ -228,24 +323,8 @@ impl Default for Cursor {
 pub(crate) struct Record<'a> {
     pub(crate) anchors: &'a [AnchorBytes],
     pub(crate) archive: &'a [u8],
-    /// [`TaskId::NONE`] unless its frame is shared.
+    /// [`TaskId::NONE`] unless its frame is mixed.
     pub(crate) sender: TaskId,
-}
-
-impl Record<'_> {
-    /// Where this record would end, if it began at offset `at` of a frame.
-    #[inline]
-    pub(crate) fn end(&self, layout: Layout, at: usize) -> usize {
-        layout.archive_start(at, self.anchors.len()) + self.archive.len()
-    }
-
-    /// Copies the record to offset `at` of `frame`, which has room for it.
-    #[inline]
-    pub(crate) fn write(&self, layout: Layout, frame: &mut [u8], at: usize) {
-        let start = layout.archive_start(at, self.anchors.len());
-        frame[start..][..self.archive.len()].copy_from_slice(self.archive);
-        layout.write_prefix(&mut frame[at..start], self.anchors, self.archive.len(), self.sender);
-    }
 }
 
 /// How a stream's records are laid out.
@@ -271,22 +350,6 @@ impl Layout {
         match self {
             Self::Fixed(_) => anchors_end,
             Self::Variable => (anchors_end + LENGTH + ALIGN - 1) & !(ALIGN - 1),
-        }
-    }
-
-    /// Fills the bytes between a record's start and its archive's.
-    #[inline(always)]
-    pub(crate) fn write_prefix(
-        self,
-        prefix: &mut [u8],
-        anchors: &[AnchorBytes],
-        len: usize,
-        sender: TaskId,
-    ) {
-        let (head, rest) = prefix.split_at_mut(anchors.len() * ANCHOR);
-        head.copy_from_slice(anchors.as_flattened());
-        if self == Self::Variable {
-            rest[..LENGTH].copy_from_slice(&(len as u32 | u32::from(sender.0) << 16).to_le_bytes());
         }
     }
 }

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use microburst_transport::ring::{Consumer, PeekError};
-use rkyv::util::AlignedVec;
 
+use super::junction::ExternalFrame;
 use super::{Bell, Cursor, Frame, Junction, Kind};
-use crate::engine::base::lock;
 
 /// How much of a frame its reader took.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,14 +15,17 @@ pub(crate) enum Taken {
     Part,
 }
 
+/// Offers the frames of one link to its reader, in order.
+///
+/// A frame is offered again, with the same cursor, until it has been taken whole. It starts at a multiple of 16.
 pub(crate) struct Inlet {
     ring: Consumer,
     cursor: Cursor,
     ended: bool,
     freed_room: bool,
     junction: Arc<Junction>,
-    /// The oversized frame that the ring's front record stands for.
-    oversized: Option<AlignedVec>,
+    /// The frame that the placeholder at the ring's front stands for.
+    external: Option<ExternalFrame>,
     producer: Arc<Bell>,
 }
 
@@ -35,7 +37,7 @@ impl Inlet {
             ended: false,
             freed_room: false,
             junction,
-            oversized: None,
+            external: None,
             producer,
         }
     }
@@ -71,20 +73,17 @@ impl Inlet {
                 }
             };
             let mut frame = Frame::parse(bytes).expect("links write whole frames");
-            if frame.header.kind() == Some(Kind::Oversized) {
-                let bytes = self.oversized.get_or_insert_with(|| {
-                    lock(&self.junction.oversized)
-                        .take()
-                        .expect("a frame is stored with its marker")
-                });
-                frame = Frame::parse(bytes).expect("links write whole frames");
+            if frame.header.kind() == Some(Kind::Placeholder) {
+                let next =
+                    || self.junction.next_external().expect("a frame comes with its placeholder");
+                frame = self.external.get_or_insert_with(next).frame();
             }
             if frame.header.kind() == Some(Kind::End) {
                 self.ended = true;
             } else if read(frame, &mut self.cursor) == Taken::Part {
                 break;
             }
-            (self.cursor, self.oversized, advanced) = (Cursor::default(), None, true);
+            (self.cursor, self.external, advanced) = (Cursor::default(), None, true);
             self.ring.advance();
             self.ring.release();
             self.freed_room = true;

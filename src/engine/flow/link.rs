@@ -1,263 +1,144 @@
-//! The sending end of one ring: its open frame, and its spill.
+//! The sending end of one ring, and its spill.
 
 use std::sync::Arc;
 
 use microburst_transport::ring::{Producer, ReserveError};
 use rkyv::util::AlignedVec;
 
+use super::junction::{ExternalFrame, zeroed};
 use super::spill::Spill;
-use super::{Frame, FrameHeader, Junction, Kind, Layout, Record};
-use crate::engine::ack::{Anchor, AnchorBytes};
-use crate::engine::base::{TaskId, lock};
+use super::{Frame, FrameHeader, Junction, Kind};
+use crate::engine::ack::Part;
 
-/// A consumer frees room a frame at a time, so frames stay well below a ring's size.
-const MAX_FRAME_BYTES: usize = 16 << 10;
-const _: () = assert!(MAX_FRAME_BYTES <= FrameHeader::MAX_SHARED_BYTES);
+/// A consumer frees room a frame at a time, so frames stay well below a ring's size. A longer one has one tuple.
+pub(super) const MAX_FRAME_BYTES: usize = 16 << 10;
+const _: () = assert!(MAX_FRAME_BYTES <= FrameHeader::MAX_MIXED_BYTES);
 
-/// Far enough ahead to cover a transfer between distant cores at full speed.
-const PREFETCH_BYTES: usize = 1024;
-const CACHE_LINE: usize = 64;
-
-/// All that the fast path needs lies in its first cache line.
-#[repr(C)]
+/// Carries frames from an executor to one task, in order. A frame is reserved, written and committed: in the ring
+/// if that has room, and otherwise in the spill. Once one frame waits there, all that follow do too.
 pub(super) struct Link {
-    /// The header of the open frame, or `NONE` between frames.
-    header: FrameHeader,
-    len: usize,
-    count: u32,
-    /// The open frame lies in the spill's reservation, not the ring's. Once one has, the rest must follow.
-    in_spill: bool,
     ring: Producer,
-    junction: Arc<Junction>,
     spill: Spill,
+    junction: Arc<Junction>,
+    reservation: Reservation,
 }
 
-/// Where the next record of an open frame goes. Nothing is added until `commit`.
-pub(crate) struct Place<'a> {
-    prefix: &'a mut [u8],
-    archive: &'a mut [u8],
-    layout: Layout,
-    anchor: Option<Anchor>,
-    /// The archive's offset in the frame.
-    start: usize,
-    frame_len: &'a mut usize,
-    count: &'a mut u32,
-}
-
-impl Place<'_> {
-    #[inline(always)]
-    pub(crate) fn archive(&mut self) -> &mut [u8] {
-        self.archive
-    }
-
-    /// Returns the record's offset in its frame.
-    #[inline(always)]
-    pub(crate) fn commit(self, len: usize, sender: TaskId) -> usize {
-        match self.anchor {
-            Some(anchor) => {
-                self.layout.write_prefix(self.prefix, &[anchor.to_bytes()], len, sender)
-            }
-            None => self.layout.write_prefix(self.prefix, &[], len, sender),
-        }
-        *self.count += 1;
-        std::mem::replace(self.frame_len, self.start + len)
-    }
+/// Where the frame that is being written lies.
+enum Reservation {
+    Ring,
+    Spill,
+    /// The frame is too large for the ring.
+    Oversized(AlignedVec),
 }
 
 impl Link {
     pub(super) fn new(ring: Producer, junction: Arc<Junction>) -> Self {
-        Self {
-            header: FrameHeader::NONE,
-            len: 0,
-            count: 0,
-            in_spill: false,
-            ring,
-            junction,
-            spill: Spill::default(),
-        }
+        Self { ring, spill: Spill::default(), junction, reservation: Reservation::Ring }
     }
 
-    #[inline(always)]
-    pub(super) fn is_open_for(&self, header: FrameHeader) -> bool {
-        self.header == header
-    }
-
-    /// Closes the open frame, and opens one of `header` and of at least `len` bytes if the ring has room.
+    /// The length that frames are filled to.
     #[inline]
-    pub(super) fn open_in_ring(&mut self, header: FrameHeader, len: usize) -> bool {
-        self.close_frame();
-        let has_room = self.spilled() == 0 && self.ring.reserve(len).is_ok();
-        if has_room {
-            self.ring.truncate(len.max(self.max_frame()));
-            (self.header, self.len, self.count) = (header, Frame::HEADER, 0);
-        }
-        has_room
-    }
-
-    fn open_anywhere(&mut self, header: FrameHeader, len: usize) {
-        if !self.open_in_ring(header, len) {
-            self.spill.reserve(len.max(self.max_frame()));
-            (self.header, self.len, self.count, self.in_spill) = (header, Frame::HEADER, 0, true);
-        }
-    }
-
-    #[inline]
-    fn max_frame(&self) -> usize {
+    pub(super) fn frame_bytes(&self) -> usize {
         MAX_FRAME_BYTES.min(self.ring.max_record())
     }
 
-    /// The open frame and the room after it.
-    #[inline(always)]
-    fn frame(&mut self) -> &mut [u8] {
-        if self.in_spill { self.spill.reserved() } else { self.ring.reserved() }
-    }
-
-    /// The fast path: room for one more record in the open frame.
-    #[inline(always)]
-    pub(super) fn next_record(
-        &mut self,
-        layout: Layout,
-        anchor: Option<Anchor>,
-    ) -> Option<Place<'_>> {
-        let anchors = usize::from(anchor.is_some());
-        let (at, start) = (self.len, layout.archive_start(self.len, anchors));
-        let frame = if self.in_spill {
-            self.spill.reserved()
-        } else {
-            self.ring.prefetch(at + PREFETCH_BYTES);
-            self.ring.reserved()
-        };
-        let (prefix, archive) = frame.get_mut(at..)?.split_at_mut_checked(start - at)?;
-        Some(Place {
-            prefix,
-            archive,
-            layout,
-            anchor,
-            start,
-            frame_len: &mut self.len,
-            count: &mut self.count,
-        })
-    }
-
-    /// The first anchor of the record at offset `at` of the open frame.
-    #[inline(always)]
-    pub(super) fn anchor_at(&mut self, at: usize) -> Option<&mut AnchorBytes> {
-        self.frame().get_mut(at..)?.first_chunk_mut()
-    }
-
-    /// Adds as many of `signals` as fit in the open frame, if that is of `header`, and returns the rest.
-    #[inline]
-    pub(super) fn extend_signals<'a>(
-        &mut self,
-        header: FrameHeader,
-        signals: &'a [AnchorBytes],
-    ) -> &'a [AnchorBytes] {
-        if self.header != header {
-            return signals;
-        }
-        let at = self.len;
-        let room = self.frame()[at..].as_chunks_mut().0;
-        let (taken, rest) = signals.split_at(signals.len().min(room.len()));
-        room[..taken.len()].copy_from_slice(taken);
-        for line in (0..size_of_val(taken)).step_by(CACHE_LINE) {
-            self.ring.prefetch(self.len + PREFETCH_BYTES + line);
-        }
-        self.len += size_of_val(taken);
-        self.count += taken.len() as u32;
-        rest
-    }
-
-    /// Adds a record, to the ring if there is room and to the spill if not.
-    pub(super) fn push_record(&mut self, header: FrameHeader, layout: Layout, record: Record) {
-        if self.header != header || record.end(layout, self.len) > self.frame().len() {
-            self.open_anywhere(header, record.end(layout, Frame::HEADER));
-        }
-        let at = self.len;
-        record.write(layout, self.frame(), at);
-        (self.len, self.count) = (record.end(layout, at), self.count + 1);
-    }
-
-    /// Adds a whole frame: a header, and the records in `body`.
-    pub(super) fn push_frame(&mut self, header: FrameHeader, count: u32, body: &[u8]) {
-        let len = Frame::HEADER + body.len();
-        self.open_anywhere(header, len);
-        self.frame()[Frame::HEADER..len].copy_from_slice(body);
-        (self.len, self.count) = (len, count);
-        self.commit_frame();
-    }
-
-    /// Shows the consumer everything that is in the ring.
-    #[inline]
-    pub(super) fn publish(&mut self) {
-        self.commit_unless_empty();
-        self.ring.publish();
-    }
-
-    /// A closed frame is published at once, so that a long turn keeps its consumer busy.
-    #[inline]
-    fn close_frame(&mut self) {
-        if self.header != FrameHeader::NONE {
-            self.publish();
-        }
-    }
-
-    /// A frame in the ring stays empty when its first tuple turns out not to fit.
-    #[inline]
-    fn commit_unless_empty(&mut self) {
-        if self.header != FrameHeader::NONE && self.count > 0 {
-            self.commit_frame();
-        }
-        self.header = FrameHeader::NONE;
-    }
-
-    #[inline]
-    fn commit_frame(&mut self) {
-        let (header, len, count) =
-            (std::mem::replace(&mut self.header, FrameHeader::NONE), self.len, self.count);
-        Frame::write_header(&mut self.frame()[..len], header, count);
-        if std::mem::take(&mut self.in_spill) {
-            self.spill.commit(len)
-        } else {
-            self.ring.commit(len)
-        }
-    }
-
+    /// The bytes that wait for room in the ring.
     #[inline]
     pub(super) fn spilled(&self) -> usize {
         self.spill.len()
     }
 
-    /// Moves spilled frames to the ring, and says whether any moved. If some remain, the consumer
-    /// will ring our bell when it frees room.
-    pub(super) fn drain_spill(&mut self) -> bool {
-        self.close_frame();
-        let before = self.spilled();
-        self.ring.request_room();
-        while let Some(frame) = self.spill.front() {
-            let pushed = match self.ring.push(frame.bytes) {
-                Err(ReserveError::TooLarge) => push_beside(&mut self.ring, &self.junction, frame),
-                pushed => pushed,
-            };
-            match pushed {
-                Ok(()) => self.spill.pop(frame.bytes.len()),
-                // Only a finished spout leaves early, and its trees need no more signals.
-                Err(_) if self.ring.is_closed() => self.spill.clear(),
-                Err(_) if self.junction.grow(&mut self.ring) => self.ring.request_room(),
-                Err(_) => break,
+    /// Room in the ring for a frame of at least `len` bytes.
+    #[inline]
+    pub(super) fn reserve_in_ring(&mut self, len: usize) -> Option<&mut [u8]> {
+        let wanted = len.max(self.frame_bytes());
+        let room = (self.spilled() == 0).then(|| self.ring.reserve(len))?.ok()?;
+        let granted = wanted.min(room.len());
+        Some(&mut room[..granted])
+    }
+
+    /// Room for a frame of at least `len` bytes, which has to be committed.
+    pub(super) fn reserve(&mut self, len: usize) -> &mut [u8] {
+        let granted = self.reserve_in_ring(len).map(|room| room.len());
+        self.reservation = match granted {
+            Some(_) => Reservation::Ring,
+            None if len <= self.ring.max_record() => Reservation::Spill,
+            None => Reservation::Oversized(zeroed(len)),
+        };
+        let len = granted.unwrap_or(len.max(self.frame_bytes()));
+        match &mut self.reservation {
+            Reservation::Ring => &mut self.ring.reserved()[..len],
+            Reservation::Spill => self.spill.reserve(len),
+            Reservation::Oversized(bytes) => bytes,
+        }
+    }
+
+    /// Whether it will be known only at the commit if the reserved frame has to wait.
+    pub(super) fn has_oversized_frame(&self) -> bool {
+        matches!(self.reservation, Reservation::Oversized(_))
+    }
+
+    /// Makes a frame of the reservation's first `len` bytes. The consumer sees it at once, so that a long turn
+    /// keeps it busy, but is not woken for it.
+    #[inline]
+    pub(super) fn commit(&mut self, len: usize) {
+        match std::mem::replace(&mut self.reservation, Reservation::Ring) {
+            Reservation::Ring => {
+                self.ring.commit(len);
+                self.ring.publish();
+            }
+            Reservation::Spill => self.spill.commit(len),
+            Reservation::Oversized(bytes) => {
+                self.push_external(ExternalFrame { bytes: Arc::new(bytes), part: Part::WHOLE });
             }
         }
-        self.spilled() < before
+    }
+
+    /// Adds a frame of `len` bytes that `write` fills.
+    pub(super) fn push(&mut self, len: usize, write: impl FnOnce(&mut [u8])) {
+        write(&mut self.reserve(len)[..len]);
+        self.commit(len);
+    }
+
+    pub(super) fn push_external(&mut self, external: ExternalFrame) {
+        let len = external.frame().bytes.len() as u32;
+        self.junction.push_external(external);
+        if self.spilled() > 0 || push_placeholder(&mut self.ring, len).is_err() {
+            Frame::write_header(self.spill.reserve(Frame::HEADER), PLACEHOLDER, len);
+            self.spill.commit(Frame::HEADER);
+        }
+        self.ring.publish();
+    }
+
+    /// Moves what it can from the spill to the ring. If frames remain, the consumer will ring our bell when it
+    /// frees room. No reservation may be open.
+    pub(super) fn drain_spill(&mut self) {
+        self.ring.request_room();
+        while let Some(frame) = self.spill.front() {
+            let pushed = match frame.header {
+                PLACEHOLDER => push_placeholder(&mut self.ring, frame.count),
+                _ => self.ring.push(frame.bytes),
+            };
+            // Only a finished spout leaves early, and its trees need no more signals.
+            if pushed.is_ok() || self.ring.is_closed() {
+                self.spill.pop(&self.junction.budget);
+            } else if let Some(larger) = self.junction.larger_ring(self.ring.capacity()) {
+                self.ring = larger;
+                self.ring.request_room();
+            } else {
+                break;
+            }
+        }
+        self.ring.publish();
     }
 }
 
-fn push_beside(ring: &mut Producer, junction: &Junction, frame: Frame) -> Result<(), ReserveError> {
-    let mut slot = lock(&junction.oversized);
-    if slot.is_some() {
-        return Err(ReserveError::Full);
-    }
-    let mut marker = [0; Frame::HEADER];
-    Frame::write_header(&mut marker, FrameHeader::marker(Kind::Oversized), 0);
-    ring.push(&marker)?;
-    slot.insert(AlignedVec::with_capacity(frame.bytes.len())).extend_from_slice(frame.bytes);
+const PLACEHOLDER: FrameHeader = FrameHeader::marker(Kind::Placeholder);
+
+/// Only its header is written. The rest of its length makes the ring's limit hold for external frames too.
+fn push_placeholder(ring: &mut Producer, frame_len: u32) -> Result<(), ReserveError> {
+    let len = ring.max_record().min(frame_len as usize);
+    Frame::write_header(&mut ring.reserve(len)?[..Frame::HEADER], PLACEHOLDER, frame_len);
+    ring.commit(len);
     Ok(())
 }

@@ -4,15 +4,23 @@
 //! other end of that link is one of the receiving task's [`Inlet`]s.
 
 mod bell;
+mod broadcast;
+mod budget;
 mod frame;
-mod growth;
 mod inlet;
+mod junction;
 mod link;
 mod outbox;
 mod spill;
+mod tuples;
+mod wakeups;
+mod writer;
 
-pub(crate) use bell::{Bell, TaskWaker};
+pub(crate) use bell::{Bell, Interrupt, TaskWaker};
+pub(crate) use budget::RingBudget;
 pub(crate) use frame::{Cursor, Frame, FrameHeader, Kind, Layout, Record};
-pub(crate) use growth::{Junction, RingBudget};
 pub(crate) use inlet::{Inlet, Taken};
-pub(crate) use outbox::{LinkId, Outbox};
+pub(crate) use junction::Junction;
+pub(crate) use outbox::{LinkId, Outbox, Receiver};
+pub(crate) use tuples::{Tuples, Unreadable};
+pub(crate) use writer::{FrameKey, FrameSpec};

@@ -1,100 +1,141 @@
-//! All the links of one executor, and the flush that ends a turn.
+//! All that one executor sends.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::link::{Link, Place};
-use super::{Bell, Frame, FrameHeader, Inlet, Junction, Kind, Layout, Record, RingBudget};
-use crate::engine::ack::{Anchor, AnchorBytes, Signal};
+use super::broadcast::{Broadcast, BroadcastFrame};
+use super::junction::ExternalFrame;
+use super::link::{Link, MAX_FRAME_BYTES};
+use super::wakeups::Wakeups;
+use super::writer::FrameWriter;
+use super::{
+    Bell, Frame, FrameHeader, FrameKey, FrameSpec, Inlet, Junction, Kind, Layout, Record,
+    RingBudget,
+};
+use crate::engine::ack::{Anchor, AnchorBytes, Part, Signal};
 use crate::engine::base::TaskId;
+use crate::engine::tuple::{AsTuple, Staging, Tuple};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// A broadcast frame that fills less than this part of its buffer is copied to each receiver. Otherwise a ring's
+/// worth of short frames would hold many times that much memory.
+const SHARED_FROM_FRACTION: usize = 4;
+
+/// Names one of an outbox's links, or one of its broadcasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LinkId(u32);
 
 impl LinkId {
+    /// No frame is ever open there.
+    pub(crate) const NOWHERE: Self = Self(u32::MAX);
+
     /// Links are made in the order of their tasks, so a component's are consecutive.
     #[inline]
     pub(crate) fn plus(self, offset: usize) -> Self {
         Self(self.0 + offset as u32)
     }
+
+    pub(crate) fn each(links: Range<Self>) -> impl Iterator<Item = Self> {
+        (links.start.0..links.end.0).map(Self)
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
+/// The task at the other end of a link.
+#[derive(Clone, Copy)]
+pub(crate) struct Receiver {
+    pub(crate) task: TaskId,
+    /// The executor that reads the link.
+    pub(crate) executor: usize,
+    /// The task's slot there. `None` if it is in another worker, so that the network reads the link.
+    pub(crate) slot: Option<usize>,
+}
+
+/// Where a frame goes when it is closed.
+pub(super) enum Channel {
+    Link(Link, Receiver),
+    Broadcast(Broadcast),
+}
+
+/// An executor's links, each with at most one open frame.
+///
+/// It is wired with [`connect`](Self::connect). During a turn a task appends to frames, which never blocks: what a
+/// ring has no room for waits in the link's spill. The executor calls [`publish`](Self::publish) after the turn, which
+/// closes every frame and wakes the receivers, and [`drain_spills`](Self::drain_spills) in each step.
+///
+/// A link carries frames in the order that they were written in, whether directly or through a broadcast. For that,
+/// a link and a broadcast that reaches it never both have a frame open.
 pub(crate) struct Outbox {
-    bell: Arc<Bell>,
-    links: Vec<Entry>,
+    /// By [`LinkId`], as is `states`.
+    writers: Vec<FrameWriter>,
+    states: Vec<LinkState>,
     by_task: Vec<Option<LinkId>>,
-    /// The links that were written to since the last publish.
+    /// Those that were written to since the last publish.
     dirty: Vec<LinkId>,
     spilling: Vec<LinkId>,
-    neighbours: Vec<Neighbour>,
+    open_broadcasts: Vec<LinkId>,
+    wakeups: Wakeups,
+    slices: u64,
+    /// For a tuple that is not written straight to where it will travel.
+    pub(crate) staging: Staging,
 }
 
-#[repr(C, align(64))]
-struct Entry {
-    link: Link,
-    dirty: bool,
-    neighbour: u32,
-    /// The consumer's slot in its executor.
-    slot: usize,
-    /// The tasks here that may still write to it. The last to finish ends the link.
+#[derive(Clone, Copy, Default)]
+struct LinkState {
+    is_dirty: bool,
+    is_spilling: bool,
+    /// The last thing written to it asks for a flush.
+    ends_with_flush: bool,
+    /// How many may still write to it. The last to finish ends the link.
     writers: u32,
-}
-
-impl Entry {
-    #[cold]
-    #[inline(never)]
-    fn open_frame(&mut self, header: FrameHeader, id: LinkId, dirty: &mut Vec<LinkId>) -> bool {
-        self.touch(id, dirty);
-        self.link.open_in_ring(header, Frame::HEADER)
-    }
-
-    #[inline]
-    fn touch(&mut self, id: LinkId, dirty: &mut Vec<LinkId>) {
-        if !std::mem::replace(&mut self.dirty, true) {
-            dirty.push(id);
-        }
-    }
-}
-
-/// An executor that consumes some of our links. Its marks are gathered, to tell it all at once.
-struct Neighbour {
-    bell: Arc<Bell>,
-    marks: Vec<u64>,
-    has_news: bool,
 }
 
 impl Outbox {
     pub(crate) fn new(bell: Arc<Bell>) -> Self {
-        let (links, by_task, dirty, spilling, neighbours) = Default::default();
-        Self { bell, links, by_task, dirty, spilling, neighbours }
+        let (writers, states, by_task, dirty, spilling, open_broadcasts, slices, staging) =
+            Default::default();
+        let wakeups = Wakeups::new(bell);
+        Self {
+            writers,
+            states,
+            by_task,
+            dirty,
+            spilling,
+            open_broadcasts,
+            wakeups,
+            slices,
+            staging,
+        }
     }
 
-    /// Makes the link to `task`, which `slot` of the executor behind `bell` reads.
+    /// Makes the link to `receiver`, whose executor has `bell`.
     pub(crate) fn connect(
         &mut self,
-        task: TaskId,
+        receiver: Receiver,
         bell: &Arc<Bell>,
-        slot: usize,
         budget: &Arc<RingBudget>,
     ) -> Inlet {
-        let known = self.neighbours.iter().position(|each| Arc::ptr_eq(&each.bell, bell));
-        let neighbour = known.unwrap_or_else(|| {
-            let marks = vec![0; bell.words()];
-            self.neighbours.push(Neighbour { bell: Arc::clone(bell), marks, has_news: false });
-            self.neighbours.len() - 1
-        });
-        self.by_task.resize(self.by_task.len().max(task.index() + 1), None);
-        self.by_task[task.index()] = Some(LinkId(self.links.len() as u32));
-
+        self.wakeups.add_executor(receiver.executor, bell);
         let (junction, producer, consumer) = Junction::new(budget);
-        let link = Link::new(producer, Arc::clone(&junction));
-        self.links.push(Entry {
-            link,
-            dirty: false,
-            neighbour: neighbour as u32,
-            slot,
-            writers: 0,
-        });
-        Inlet::new(consumer, junction, Arc::clone(&self.bell))
+        let id = self.add(Channel::Link(Link::new(producer, Arc::clone(&junction)), receiver));
+        self.by_task.resize(self.by_task.len().max(receiver.task.index() + 1), None);
+        self.by_task[receiver.task.index()] = Some(id);
+        Inlet::new(consumer, junction, Arc::clone(&self.wakeups.own_bell))
+    }
+
+    /// Something to write to like a link, whose tuples all of `links` get. There must be at least one.
+    pub(crate) fn add_broadcast(&mut self, links: Arc<[Range<LinkId>]>, layout: Layout) -> LinkId {
+        let frame_bytes = self.link(links[0].start).map_or(0, Link::frame_bytes);
+        self.add(Channel::Broadcast(Broadcast::new(links, layout, frame_bytes)))
+    }
+
+    fn add(&mut self, channel: Channel) -> LinkId {
+        self.writers.push(FrameWriter::new(channel));
+        self.states.push(LinkState::default());
+        LinkId(self.writers.len() as u32 - 1)
     }
 
     #[inline]
@@ -103,115 +144,273 @@ impl Outbox {
     }
 
     pub(crate) fn add_writer(&mut self, id: LinkId) {
-        self.links[id.0 as usize].writers += 1;
+        self.states[id.index()].writers += 1;
     }
 
     pub(crate) fn remove_writer(&mut self, id: LinkId) {
-        let writers = &mut self.links[id.0 as usize].writers;
+        let writers = &mut self.states[id.index()].writers;
         *writers -= 1;
         if *writers == 0 {
             self.push_marker(id, Kind::End);
         }
     }
 
-    /// Room for one more record of `header` in the link's ring. `on_new_frame` is told if it starts a frame.
+    /// A key that no frame has had yet.
+    #[inline]
+    pub(crate) fn next_slice_key(&mut self) -> FrameKey {
+        self.slices += 1;
+        FrameKey::of_slice(self.slices)
+    }
+
+    /// The path of nearly every tuple: serializes it into the open frame, if that has `key` and room.
     #[inline(always)]
-    pub(crate) fn next_record(
+    pub(crate) fn append<T: Tuple>(
         &mut self,
         id: LinkId,
-        header: FrameHeader,
-        layout: Layout,
+        key: FrameKey,
         anchor: Option<Anchor>,
-        on_new_frame: impl FnOnce(),
-    ) -> Option<Place<'_>> {
-        let header = header.with_anchors(anchor.is_some().into());
-        let entry = &mut self.links[id.0 as usize];
-        if !entry.link.is_open_for(header) {
-            on_new_frame();
-            entry.open_frame(header, id, &mut self.dirty).then_some(())?;
-        }
-        entry.link.next_record(layout, anchor)
+        sender: TaskId,
+        value: &impl AsTuple<T>,
+        max_bytes: usize,
+    ) -> Option<()> {
+        let writer = self.writers.get_mut(id.index()).filter(|writer| writer.is_open_for(key))?;
+        writer.append(
+            Layout::of::<T>(),
+            anchor,
+            sender,
+            #[inline(always)]
+            |room| {
+                self.staging
+                    .encode_into(value, room)
+                    .filter(|&len| T::FIXED_SIZE || len <= max_bytes)
+            },
+        )
     }
 
-    /// See [`Link::anchor_at`].
+    /// Adds a serialized tuple to the open frame, if that has `key` and room.
+    #[inline]
+    pub(crate) fn append_record(
+        &mut self,
+        id: LinkId,
+        key: FrameKey,
+        layout: Layout,
+        record: Record,
+    ) -> Option<()> {
+        let writer =
+            Some(&mut self.writers[id.index()]).filter(|writer| writer.is_open_for(key))?;
+        writer.append(layout, record.anchors, record.sender, |room| {
+            room.get_mut(..record.archive.len())?.copy_from_slice(record.archive);
+            Some(record.archive.len())
+        })
+    }
+
+    /// See [`FrameWriter::fold_ack`].
     #[inline(always)]
-    pub(crate) fn anchor_at(&mut self, id: LinkId, at: usize) -> Option<&mut AnchorBytes> {
-        self.links[id.0 as usize].link.anchor_at(at)
+    pub(crate) fn fold_ack(&mut self, id: LinkId, ack: Anchor) -> Result<(), Anchor> {
+        self.writers.get_mut(id.index()).ok_or(ack)?.fold_ack(ack)
     }
 
-    pub(crate) fn push_signals(&mut self, id: LinkId, signal: Signal, signals: &[AnchorBytes]) {
-        let header = FrameHeader::signals(signal);
-        self.write(id, |link| {
-            let mut rest = link.extend_signals(header, signals);
-            while let Some((anchors, others)) = rest.split_at_checked(1) {
-                let record = Record { anchors, archive: &[], sender: TaskId::NONE };
-                link.push_record(header, Layout::SIGNAL, record);
-                rest = link.extend_signals(header, others);
-            }
+    /// Opens a new frame with room for an archive of `len` bytes, unless it would have to wait in a spill.
+    #[inline]
+    pub(crate) fn open_if_room(&mut self, id: LinkId, spec: FrameSpec, len: usize) {
+        self.prepare(id);
+        let (len, is_clear) = (spec.frame_len(len), self.spilled(id) == 0);
+        self.writers[id.index()].open(spec, |channel| match channel {
+            Channel::Link(link, _) => link.reserve_in_ring(len),
+            Channel::Broadcast(broadcast) => is_clear.then(|| broadcast.reserve(len)),
         });
     }
 
-    pub(crate) fn push_record(
-        &mut self,
-        id: LinkId,
-        header: FrameHeader,
-        layout: Layout,
-        record: Record,
-    ) {
-        self.write(id, |link| link.push_record(header, layout, record));
+    /// Starts a new frame with `record`, in the ring if there is room and in the spill if not.
+    pub(crate) fn open_with(&mut self, id: LinkId, spec: FrameSpec, record: Record) {
+        self.prepare(id);
+        let (len, writer) = (spec.frame_len(record.archive.len()), &mut self.writers[id.index()]);
+        writer.open(spec, |channel| {
+            Some(match channel {
+                Channel::Link(link, _) => link.reserve(len),
+                Channel::Broadcast(broadcast) => broadcast.reserve(len),
+            })
+        });
+        self.append_record(id, spec.key, spec.layout, record).expect("the frame was sized for it");
+        // These spill only once they are closed, and the sender has to know now.
+        if self.link(id).is_some_and(Link::has_oversized_frame) || len > MAX_FRAME_BYTES {
+            self.close(id);
+        }
+        self.watch_spill(id);
     }
 
-    /// Passes on the records of `frame` under the header `header`.
+    pub(crate) fn push_signals(&mut self, id: LinkId, signal: Signal, mut signals: &[AnchorBytes]) {
+        let spec = FrameSpec::plain(FrameHeader::signals(signal), Layout::SIGNAL);
+        loop {
+            let writer = &mut self.writers[id.index()];
+            if writer.is_open_for(spec.key) {
+                signals = writer.append_signals(signals);
+            }
+            let Some((anchors, rest)) = signals.split_at_checked(1) else { return };
+            self.open_with(id, spec, Record { anchors, archive: &[], sender: TaskId::NONE });
+            signals = rest;
+        }
+    }
+
+    /// Passes on the records of `frame` under `header`.
     pub(crate) fn push_frame(&mut self, id: LinkId, header: FrameHeader, frame: Frame) {
-        self.write(id, |link| link.push_frame(header, frame.count, &frame.bytes[Frame::HEADER..]));
+        self.write(id, |link| {
+            link.push(frame.bytes.len(), |copy| {
+                copy.copy_from_slice(frame.bytes);
+                Frame::write_header(copy, header, frame.count);
+            });
+        });
     }
 
     pub(crate) fn push_marker(&mut self, id: LinkId, kind: Kind) {
-        self.write(id, |link| link.push_frame(FrameHeader::marker(kind), 0, &[]));
+        let header = FrameHeader::marker(kind);
+        self.write(id, |link| {
+            link.push(Frame::HEADER, |frame| Frame::write_header(frame, header, 0))
+        });
     }
 
+    /// Asks the receiver to flush, behind all that was sent to it. A spill needs no two such requests in a row, which
+    /// keeps it bounded while its receiver is stuck.
+    pub(crate) fn push_flush(&mut self, id: LinkId) {
+        self.close_broadcasts_to(id..id.plus(1));
+        let LinkState { is_spilling, ends_with_flush, .. } = self.states[id.index()];
+        if !(is_spilling && ends_with_flush) {
+            self.push_marker(id, Kind::Flush);
+            self.states[id.index()].ends_with_flush = true;
+        }
+    }
+
+    /// Lets `write` add whole frames to a link, behind all that was written to it so far.
     #[inline]
     fn write(&mut self, id: LinkId, write: impl FnOnce(&mut Link)) {
-        let link = &mut self.links[id.0 as usize].link;
-        let was_spilling = link.spilled() > 0;
-        write(link);
-        if !was_spilling && link.spilled() > 0 {
+        self.prepare(id);
+        if let Channel::Link(link, _) = self.writers[id.index()].channel_mut() {
+            write(link);
+        }
+        self.watch_spill(id);
+    }
+
+    /// Closes every frame that has to arrive before the next one of `id`.
+    #[inline]
+    fn prepare(&mut self, id: LinkId) {
+        self.close(id);
+        let state = &mut self.states[id.index()];
+        state.ends_with_flush = false;
+        if !std::mem::replace(&mut state.is_dirty, true) {
+            self.dirty.push(id);
+        }
+        match self.writers[id.index()].channel() {
+            Channel::Link(..) if self.open_broadcasts.is_empty() => {}
+            Channel::Link(..) => self.close_broadcasts_to(id..id.plus(1)),
+            Channel::Broadcast(broadcast) => {
+                for links in Arc::clone(&broadcast.receivers).iter() {
+                    self.close_broadcasts_to(links.clone());
+                    LinkId::each(links.clone()).for_each(|link| self.close(link));
+                }
+                self.open_broadcasts.push(id);
+            }
+        }
+    }
+
+    fn close_broadcasts_to(&mut self, links: Range<LinkId>) {
+        let reaches = |outbox: &Self, id: LinkId| matches!(outbox.writers[id.index()].channel(), Channel::Broadcast(it) if it.reaches(&links));
+        while let Some(&id) = self.open_broadcasts.iter().find(|&&id| reaches(self, id)) {
+            self.close(id);
+        }
+    }
+
+    #[inline]
+    fn close(&mut self, id: LinkId) {
+        let writer = &mut self.writers[id.index()];
+        let len = writer.close();
+        match writer.channel_mut() {
+            Channel::Link(link, _) => len.into_iter().for_each(|len| link.commit(len)),
+            Channel::Broadcast(broadcast) => {
+                self.open_broadcasts.retain(|&open| open != id);
+                if let Some(frame) = len.map(|_| broadcast.finish_frame()) {
+                    self.deliver(frame);
+                }
+            }
+        }
+    }
+
+    /// Gives each receiver of a broadcast the frame, or a copy of it, and its own part of each edge.
+    fn deliver(&mut self, BroadcastFrame { bytes, layout, receivers }: BroadcastFrame) {
+        let links = || receivers.iter().cloned().flat_map(LinkId::each);
+        let pieces = links().count() as u32;
+        for (id, nth) in links().zip(0..) {
+            let is_local = matches!(self.writers[id.index()].channel(), Channel::Link(_, it) if it.slot.is_some());
+            let own =
+                ExternalFrame { bytes: Arc::clone(&bytes), part: Part::new(nth..nth + 1, pieces) };
+            let len = own.frame().bytes.len();
+            self.write(id, |link| match is_local && len >= bytes.len() / SHARED_FROM_FRACTION {
+                true => link.push_external(own),
+                false => link.push(len, |copy| own.frame().copy_part(layout, copy)),
+            });
+        }
+    }
+
+    #[inline]
+    fn link(&self, id: LinkId) -> Option<&Link> {
+        match self.writers[id.index()].channel() {
+            Channel::Link(link, _) => Some(link),
+            Channel::Broadcast(_) => None,
+        }
+    }
+
+    #[inline]
+    fn watch_spill(&mut self, id: LinkId) {
+        let is_spilling = self.link(id).is_some_and(|link| link.spilled() > 0);
+        if is_spilling && !std::mem::replace(&mut self.states[id.index()].is_spilling, true) {
             self.spilling.push(id);
         }
-        self.touch(id);
     }
 
-    #[inline]
-    fn touch(&mut self, id: LinkId) {
-        self.links[id.0 as usize].touch(id, &mut self.dirty);
-    }
-
-    /// The bytes that wait for room in the link's ring.
+    /// The bytes that wait for room in the link's ring, or the most that wait for any receiver of a broadcast.
     #[inline]
     pub(crate) fn spilled(&self, id: LinkId) -> usize {
-        self.links[id.0 as usize].link.spilled()
+        match self.writers[id.index()].channel() {
+            Channel::Link(link, _) => link.spilled(),
+            Channel::Broadcast(_) if self.is_drained() => 0,
+            Channel::Broadcast(broadcast) => broadcast
+                .links()
+                .filter_map(|id| self.link(id))
+                .map(Link::spilled)
+                .max()
+                .unwrap_or(0),
+        }
     }
 
+    #[inline]
     pub(crate) fn is_drained(&self) -> bool {
         self.spilling.is_empty()
     }
 
-    /// Moves what it can from spills to rings, and says whether anything moved.
+    /// Moves what it can from spills to rings, and then does as [`publish`](Self::publish).
     #[inline]
     pub(crate) fn drain_spills(&mut self) -> bool {
+        let mut moved = self.publish();
         for index in (0..self.spilling.len()).rev() {
             let id = self.spilling[index];
-            if self.links[id.0 as usize].link.drain_spill() {
-                self.touch(id);
+            let Channel::Link(link, receiver) = self.writers[id.index()].channel_mut() else {
+                continue;
+            };
+            let before = link.spilled();
+            link.drain_spill();
+            if link.spilled() < before {
+                self.wakeups.note(receiver.executor, receiver.slot);
+                moved = true;
             }
-            if self.spilled(id) == 0 {
+            if link.spilled() == 0 {
+                self.states[id.index()].is_spilling = false;
                 self.spilling.swap_remove(index);
             }
         }
-        self.publish()
+        self.wakeups.ring();
+        moved
     }
 
-    /// Shows consumers all that was written, and wakes their executors. Says whether there was
+    /// Shows receivers all that was written, and wakes their executors. Says whether there was
     /// anything, in which case this executor must not sleep: it does not ring its own bell.
     #[inline]
     pub(crate) fn publish(&mut self) -> bool {
@@ -223,25 +422,15 @@ impl Outbox {
     }
 
     fn publish_dirty(&mut self) {
-        for id in self.dirty.drain(..) {
-            let entry = &mut self.links[id.0 as usize];
-            entry.dirty = false;
-            entry.link.publish();
-            let neighbour = &mut self.neighbours[entry.neighbour as usize];
-            neighbour.has_news = true;
-            if let Some(marks) = neighbour.marks.get_mut(entry.slot / 64) {
-                *marks |= 1 << (entry.slot % 64);
+        // Closing a broadcast makes its links dirty.
+        while let Some(id) = self.dirty.pop() {
+            self.close(id);
+            self.states[id.index()].is_dirty = false;
+            if let Channel::Link(_, receiver) = self.writers[id.index()].channel() {
+                self.wakeups.note(receiver.executor, receiver.slot);
             }
         }
-        for Neighbour { bell, marks, has_news } in &mut self.neighbours {
-            if std::mem::take(has_news) {
-                for (word, bits) in marks.iter_mut().enumerate().filter(|(_, bits)| **bits != 0) {
-                    bell.mark(word, std::mem::take(bits));
-                }
-                if !Arc::ptr_eq(bell, &self.bell) {
-                    bell.door.ring();
-                }
-            }
-        }
+        self.wakeups.ring();
+        self.staging.trim();
     }
 }

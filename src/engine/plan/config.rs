@@ -10,6 +10,9 @@ use crate::engine::ack::RootId;
 use crate::engine::base::TaskId;
 use crate::engine::tuple::MAX_TUPLE_BYTES;
 
+const MAX_EXECUTORS: usize = 4096;
+const MAX_RING_BYTES: usize = 1 << 30;
+
 /// The settings of a run. The defaults suit one topology that has the machine to itself.
 ///
 /// ```
@@ -110,20 +113,22 @@ impl Config {
         Self { start_active: false, ..self }
     }
 
-    /// The number of threads that tasks share. Default: one per core, within the CPU quota, and no
+    /// The number of threads that tasks share, at most 4,096. Default: one per core, within the CPU quota, and no
     /// more than there are tasks.
     pub fn executors(self, executors: usize) -> Self {
         Self { executors: Some(executors), ..self }
     }
 
-    /// The cores to pin executors to, in order. Default: those that the starting thread may use,
-    /// divided among the workers on this host.
+    /// The cores to pin executors to, in order. They may lie outside the starting thread's mask, as with
+    /// `isolcpus`, if the kernel allows the pin. Default: those that the starting thread may use, divided among
+    /// the workers on this host by whole physical cores, one thread of each first.
     pub fn cores(self, cores: impl IntoIterator<Item = usize>) -> Self {
         Self { cores: Some(cores.into_iter().collect()), ..self }
     }
 
     /// Whether executors are pinned at all. Under a CPU quota of fewer cores than the process may run
-    /// on, they are pinned only to [`cores`](Self::cores) that were named. Default: on.
+    /// on, they are pinned only to [`cores`](Self::cores) that were named. Nor is a worker of several pinned
+    /// by default in a container that has no cores of its own. The choice is logged with its reason. Default: on.
     pub fn pin(self, pin: bool) -> Self {
         Self { pin, ..self }
     }
@@ -134,13 +139,14 @@ impl Config {
         Self { idle, is_idle_chosen: true, ..self }
     }
 
-    /// The size of each ring, rounded down to a power of two. At least 64. Default: 128 KiB.
+    /// The size of each ring, rounded down to a power of two. From 64 B to 1 GiB. Default: 128 KiB.
     pub fn ring_bytes(self, ring_bytes: usize) -> Self {
         Self { ring_bytes, ..self }
     }
 
     /// The memory for rings, per executor. If all at full size would exceed it, they start smaller, down to
-    /// 4 KiB, and those that overflow grow into what is left, which is at least half of it. Default: 2 MiB.
+    /// 4 KiB, and those that overflow grow into what is left, which is at least half of it. At most 1 GiB.
+    /// Default: 2 MiB.
     pub fn ring_budget_bytes(self, ring_budget_bytes: usize) -> Self {
         Self { ring_budget_bytes, ..self }
     }
@@ -164,8 +170,8 @@ impl Config {
         self
     }
 
-    /// Deals a component's tasks in this worker to these executors in turn. Default: each task
-    /// goes to the executor with the least so far, a spout counting double.
+    /// Deals a component's tasks in this worker to these executors in turn. Default: tasks are dealt
+    /// evenly, a spout counting double, and a bolt sits with a source of its input where that keeps the loads even.
     pub fn place_on_executors(mut self, component: &str, executors: impl Into<Vec<usize>>) -> Self {
         self.executor_placement.insert(component.into(), executors.into());
         self
@@ -216,8 +222,11 @@ impl Config {
             ("message_timeout", timeout_holds, "from 1 ms to 30 days"),
             ("max_detached", self.max_detached > 0, "above 0"),
             ("executors", self.executors != Some(0), "above 0"),
+            ("executors", self.executors <= Some(MAX_EXECUTORS), "at most 4,096"),
             ("cores", self.cores.as_ref().is_none_or(|cores| !cores.is_empty()), "not empty"),
             ("ring_bytes", self.ring_bytes >= 64, "at least 64"),
+            ("ring_bytes", self.ring_bytes <= MAX_RING_BYTES, "at most 1 GiB"),
+            ("ring_budget_bytes", self.ring_budget_bytes <= MAX_RING_BYTES, "at most 1 GiB"),
             ("max_tuple_bytes", self.max_tuple_bytes <= MAX_TUPLE_BYTES, "at most 512 MiB"),
         ])?;
         self.cluster.as_ref().map_or(Ok(()), Cluster::validate)

@@ -25,6 +25,8 @@ pub(crate) struct ComponentInfo {
     pub(crate) tasks: Vec<TaskId>,
     /// The first is the default stream.
     pub(crate) streams: Range<usize>,
+    /// The same streams, sorted by name.
+    pub(crate) streams_by_name: Vec<usize>,
     pub(crate) inputs: Vec<Subscription>,
     pub(crate) options: Options,
 }
@@ -48,10 +50,12 @@ pub(crate) struct StreamInfo {
     pub(crate) fields: Fields,
     /// The user named the fields, as for `Values`, and each tuple must have that many.
     pub(crate) has_declared_fields: bool,
+    /// Each subscribing component, in order, and the position of this stream among its inputs.
+    pub(crate) subscribers: Vec<(usize, usize)>,
 }
 
 impl StreamInfo {
-    /// `build` fills in the component.
+    /// `build` fills in the component and the subscribers.
     pub(crate) fn of<T: Tuple>(name: &str) -> Self {
         let schema = Schema::of::<T>();
         let fields = match &schema.shape {
@@ -67,6 +71,7 @@ impl StreamInfo {
             layout: Layout::of::<T>(),
             fields,
             has_declared_fields: false,
+            subscribers: Vec::new(),
         }
     }
 }
@@ -93,7 +98,9 @@ impl Graph {
     }
 
     pub(crate) fn find_stream(&self, component: usize, name: &str) -> Option<usize> {
-        self.components[component].streams.clone().find(|&stream| self.streams[stream].name == name)
+        let sorted = &self.components[component].streams_by_name;
+        let found = sorted.binary_search_by(|&stream| self.streams[stream].name.as_str().cmp(name));
+        found.ok().map(|position| sorted[position])
     }
 
     /// Each component that subscribes to `stream`, and how.
@@ -101,9 +108,15 @@ impl Graph {
         &self,
         stream: usize,
     ) -> impl Iterator<Item = (usize, &Subscription)> {
-        self.components.iter().enumerate().filter_map(move |(index, component)| {
-            Some((index, component.inputs.iter().find(|input| input.stream == stream)?))
-        })
+        let subscribers = self.streams[stream].subscribers.iter();
+        subscribers.map(|&(bolt, input)| (bolt, &self.components[bolt].inputs[input]))
+    }
+
+    /// How `component` subscribes to `stream`, if it does.
+    pub(crate) fn subscription(&self, component: usize, stream: usize) -> Option<&Subscription> {
+        let subscribers = &self.streams[stream].subscribers;
+        let found = subscribers.binary_search_by_key(&component, |&(bolt, _)| bolt).ok()?;
+        Some(&self.components[component].inputs[subscribers[found].1])
     }
 
     /// The components that `component` subscribes to.

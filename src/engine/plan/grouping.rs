@@ -1,4 +1,4 @@
-//! The ways to divide a stream among a bolt's tasks. `runtime::route` carries them out.
+//! The ways to divide a stream among a bolt's tasks. [`Picker`](super::Picker) carries most of them out.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,5 +1,7 @@
 //! What the executors of one run and its host share.
 
 mod state;
+mod taps;
 
 pub(crate) use state::{Clock, Mode, RunState};
+pub(crate) use taps::AttachedTap;

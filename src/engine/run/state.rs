@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use microburst_transport as transport;
 
+use super::taps::{AttachedTap, Taps};
 use crate::engine::ack::Random;
 use crate::engine::base::{TaskId, lock};
 use crate::engine::flow::Bell;
 use crate::engine::metrics::{Metrics, TaskCounters, TaskMetrics};
-use crate::engine::plan::{Config, Cores, Graph, Observer, Placement, Problem, Report};
+use crate::engine::plan::{Config, Cores, Graph, Observer, Placement, Problem, Report, StartError};
 
 /// How long components get to close after a failure, unless the host has set a deadline.
 const ABORT_GRACE: Duration = Duration::from_secs(10);
@@ -48,6 +49,9 @@ pub(crate) struct RunState {
     pub(crate) clock: Clock,
     pub(crate) cores: Cores,
     pub(crate) placement: Placement,
+    pub(crate) taps: Arc<Taps>,
+    /// For each component, the positions of its tasks that are in this worker.
+    local_positions: Vec<Arc<[usize]>>,
     bells: Vec<Arc<Bell>>,
     mode: AtomicU8,
     tasks_closed: AtomicBool,
@@ -76,11 +80,20 @@ impl RunState {
         cores: Cores,
         placement: Placement,
         bells: Vec<Arc<Bell>>,
-    ) -> Self {
+    ) -> Result<Self, StartError> {
+        let taps = Taps::default();
+        for tap in &config.taps {
+            taps.attach(&graph, (&tap.component, &tap.stream), Arc::clone(&tap.observer))?;
+        }
         let open_tasks: BTreeSet<TaskId> = placement.local_tasks().collect();
+        let local_positions = |tasks: &[TaskId]| {
+            (0..tasks.len()).filter(|&it| open_tasks.contains(&tasks[it])).collect()
+        };
         let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(std::process::id()));
         let mode = if config.start_active { Mode::Active } else { Mode::Inactive };
-        Self {
+        Ok(Self {
+            taps: Arc::new(taps),
+            local_positions: graph.components.iter().map(|it| local_positions(&it.tasks)).collect(),
             mode: AtomicU8::new(mode as u8),
             tasks_closed: AtomicBool::new(open_tasks.is_empty()),
             connected: AtomicBool::new(true),
@@ -102,7 +115,7 @@ impl RunState {
             cores,
             placement,
             bells,
-        }
+        })
     }
 
     #[inline]
@@ -139,6 +152,14 @@ impl RunState {
         self.changed.notify_all();
     }
 
+    /// Whether it is of no use to make more components: the run has failed, or its host has stopped waiting for it.
+    pub(crate) fn has_given_up(&self) -> bool {
+        let Ledger { problems, stop_deadline, .. } = &*lock(&self.ledger);
+        let has_failed = problems.iter().any(|problem| *problem != Problem::Stopped);
+        self.mode() == Mode::Aborted
+            && (has_failed || stop_deadline.is_some_and(|at| at <= Instant::now()))
+    }
+
     pub(crate) fn first_problem(&self) -> Option<Problem> {
         lock(&self.ledger).problems.first().cloned()
     }
@@ -162,6 +183,14 @@ impl RunState {
         self.counters.contains_key(&task)
     }
 
+    pub(crate) fn local_positions(&self, component: usize) -> &Arc<[usize]> {
+        &self.local_positions[component]
+    }
+
+    pub(crate) fn is_wholly_local(&self, component: usize) -> bool {
+        self.local_positions[component].len() == self.graph.components[component].tasks.len()
+    }
+
     /// Whether another task of its component shares its executor.
     pub(crate) fn has_siblings(&self, task: TaskId) -> bool {
         self.placement.with_siblings.contains(&task)
@@ -176,12 +205,20 @@ impl RunState {
         (now - self.started).as_nanos() as u64
     }
 
-    pub(crate) fn observers(&self, stream: usize) -> Vec<Observer> {
-        let stream = &self.graph.streams[stream];
-        let component = &self.graph.components[stream.component].id;
-        let taps = self.config.taps.iter();
-        let taps = taps.filter(|tap| tap.component == *component && tap.stream == stream.name);
-        taps.map(|tap| Arc::clone(&tap.observer)).collect()
+    /// Shows `observer` the frames of a stream from now on, as [`Config::tap`] does from the start.
+    pub(crate) fn attach_tap(
+        &self,
+        component: &str,
+        stream: &str,
+        observer: Observer,
+    ) -> Result<AttachedTap, StartError> {
+        let id = self.taps.attach(&self.graph, (component, stream), observer)?;
+        Ok(AttachedTap { taps: Arc::clone(&self.taps), id })
+    }
+
+    /// Ends every executor's current turn after the call that is running.
+    pub(crate) fn interrupt_turns(&self) {
+        self.bells.iter().for_each(|bell| bell.interrupt.set(true));
     }
 
     pub(crate) fn task_closed(&self, task: TaskId) {

@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use super::ConsumeFn;
-use super::role::{AnyComponent, Hook, Role, Turn};
+use super::role::{AnyComponent, Hook, Progress, Role};
+use super::turn::Turn;
 use crate::engine::base::Failure;
 use crate::engine::component::TaskContext;
 use crate::engine::flow::{Cursor, Frame, FrameHeader, Inlet, Kind, Taken};
@@ -13,6 +14,7 @@ use crate::engine::plan::Observer;
 
 pub(crate) struct BoltRole {
     bolt: Box<dyn AnyComponent>,
+    /// Sorted by stream.
     inputs: Vec<InputHandler>,
     /// Inlets take turns to go first, so that a busy one cannot starve the others.
     first_inlet: usize,
@@ -21,14 +23,37 @@ pub(crate) struct BoltRole {
     /// What it emits for them later must be followed by another.
     flushed_at: Option<u64>,
     ending: Option<Ending>,
-    /// Where a tapped frame is put together with its envelope.
-    tapped: Vec<u8>,
+    /// Where a tapped frame is rewritten if need be, and where it is put together with its envelope.
+    tapped: [Vec<u8>; 2],
 }
 
 struct InputHandler {
     stream: u16,
     consume: ConsumeFn,
-    observers: Vec<Observer>,
+    /// The stream's taps, as of this version of the run's.
+    observers: (u64, Vec<Observer>),
+}
+
+impl InputHandler {
+    #[inline(never)]
+    fn show_to_taps(
+        &mut self,
+        frame: Frame,
+        context: &TaskContext,
+        [plain, payload]: &mut [Vec<u8>; 2],
+    ) {
+        let (run, stream) = (&context.run, usize::from(self.stream));
+        let version = run.taps.version();
+        if self.observers.0 != version {
+            self.observers = (version, run.taps.observers(stream));
+        }
+        if !self.observers.1.is_empty() {
+            frame.export(run.graph.streams[stream].layout, plain, |frame| {
+                net::envelop(frame, payload);
+                self.observers.1.iter().for_each(|observe| observe(context.task_id(), payload));
+            });
+        }
+    }
 }
 
 /// The input has ended, and the bolt has been told to flush.
@@ -44,13 +69,10 @@ impl BoltRole {
         consumers: &[ConsumeFn],
     ) -> Self {
         let inputs = context.component().inputs.iter().zip(consumers).map(|(input, &consume)| {
-            InputHandler {
-                stream: input.stream as u16,
-                consume,
-                observers: context.run.observers(input.stream),
-            }
+            InputHandler { stream: input.stream as u16, consume, observers: Default::default() }
         });
-        let inputs = inputs.collect();
+        let mut inputs: Vec<InputHandler> = inputs.collect();
+        inputs.sort_unstable_by_key(|input| input.stream);
         Self {
             bolt,
             inputs,
@@ -58,7 +80,7 @@ impl BoltRole {
             flush_asked: false,
             flushed_at: None,
             ending: None,
-            tapped: Vec::new(),
+            tapped: Default::default(),
         }
     }
 
@@ -69,24 +91,22 @@ impl BoltRole {
         cursor: &mut Cursor,
         turn: &mut Turn,
     ) -> Result<Taken, Failure> {
-        if turn.budget == 0 || turn.collector.halted {
+        if !turn.may_go_on() {
             return Ok(Taken::Part);
         }
         if frame.header.kind() == Some(Kind::Flush) {
             self.flush_asked = true;
             return Ok(Taken::Whole);
         }
-        let is_tuples = frame.header.kind() == Some(Kind::Tuples);
-        let Some(input) =
-            self.inputs.iter().find(|it| is_tuples && it.stream == frame.header.stream())
-        else {
-            turn.collector.reject(frame, 0, "this bolt does not subscribe to its stream");
+        let found = self.inputs.binary_search_by_key(&frame.header.stream(), |input| input.stream);
+        let (Some(Kind::Tuples), Ok(found)) = (frame.header.kind(), found) else {
+            turn.reject(&frame, cursor, "this bolt does not subscribe to its stream");
             return Ok(Taken::Whole);
         };
-        if cursor.read == 0 && !input.observers.is_empty() {
-            net::envelop(frame, &mut self.tapped);
-            let task = turn.collector.context.task_id();
-            input.observers.iter().for_each(|observe| observe(task, &self.tapped));
+        let (input, context) = (&mut self.inputs[found], &turn.collector.context);
+        // A tap that was never attached has left the version at 0.
+        if cursor.read == 0 && context.run.taps.version() > 0 {
+            input.show_to_taps(frame, context, &mut self.tapped);
         }
         turn.collector.executing = frame.header;
         let consumed = (input.consume)(&mut *self.bolt, &frame, cursor, turn);
@@ -113,16 +133,20 @@ impl BoltRole {
     }
 
     /// With acks on, the spouts have waited for every receipt. With acks off, the bolt has to.
-    fn wind_down(&mut self, turn: &mut Turn) -> Result<bool, Failure> {
+    fn wind_down(&mut self, turn: &mut Turn) -> Result<Progress, Failure> {
         let collector = &*turn.collector;
         let Some(Ending { deadline }) = self.ending else {
             let timeout = collector.context.message_timeout();
             self.ending = Some(Ending { deadline: timeout.map(|timeout| collector.now + timeout) });
-            return self.bolt.call(Hook::Flush, turn).map(|()| false);
+            return self.bolt.call(Hook::Flush, turn).map(|()| Progress::GoesOn);
         };
         let is_late = deadline.is_some_and(|deadline| deadline <= collector.now);
         let waits_for_receipts = collector.holds_untracked() && !is_late;
-        Ok(!collector.is_paused() && !waits_for_receipts)
+        Ok(if collector.is_paused() || waits_for_receipts {
+            Progress::GoesOn
+        } else {
+            Progress::AtEnd
+        })
     }
 }
 
@@ -131,24 +155,27 @@ impl Role for BoltRole {
         &mut *self.bolt
     }
 
-    fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<bool, Failure> {
+    fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<Progress, Failure> {
         let budget = turn.budget;
         if inlets.iter_mut().any(Inlet::has_frames) {
             self.read_inlets(inlets, turn)?;
         }
         let asked = std::mem::take(&mut self.flush_asked);
-        let reached_limit =
-            turn.budget < budget && turn.collector.halted && turn.collector.holds_too_many();
+        let reached_limit = turn.budget < budget && turn.collector.holds_too_many();
         if asked || reached_limit {
             self.bolt.call(Hook::Flush, turn)?;
         }
         let Counts { emitted, pending, .. } = turn.collector.counts;
         if asked || self.flushed_at.is_some_and(|earlier| earlier != emitted) {
-            turn.send_flush();
+            (turn.asks_for_flush, turn.worked) = (true, true);
             self.flushed_at = Some(emitted);
         }
         self.flushed_at.take_if(|_| pending == 0);
-        if inlets.iter().all(Inlet::has_ended) { self.wind_down(turn) } else { Ok(false) }
+        if inlets.iter().all(Inlet::has_ended) {
+            self.wind_down(turn)
+        } else {
+            Ok(Progress::GoesOn)
+        }
     }
 
     fn timer(&self, now: Instant) -> Option<Instant> {

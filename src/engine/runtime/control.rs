@@ -80,11 +80,13 @@ impl fmt::Debug for Control {
 pub struct Running {
     control: Control,
     pub(super) threads: Vec<JoinHandle<()>>,
+    /// It ends with the last executor.
+    pub(super) turn_timer: Option<JoinHandle<()>>,
 }
 
 impl Running {
     pub(super) fn new(run: Arc<RunState>) -> Self {
-        Self { control: Control { run }, threads: Vec::new() }
+        Self { control: Control { run }, threads: Vec::new(), turn_timer: None }
     }
 
     /// A handle for other threads.
@@ -123,7 +125,7 @@ impl Running {
 
     fn conclude(&mut self) -> Report {
         let have_left = self.wait_until_ended(Duration::ZERO);
-        for thread in self.threads.drain(..).filter(|_| have_left) {
+        for thread in self.threads.drain(..).chain(self.turn_timer.take()).filter(|_| have_left) {
             // An executor reports its own panic.
             thread.join().ok();
         }

@@ -7,7 +7,8 @@ use crossbeam_utils::sync::Parker;
 use microburst_transport::wake::Doorbell;
 
 use super::task::{Status, Task, TaskSeed};
-use crate::engine::flow::{Bell, Outbox};
+use super::timers::Timers;
+use crate::engine::flow::{Bell, LinkId, Outbox};
 use crate::engine::net::Network;
 use crate::engine::plan::Idle;
 use crate::engine::run::{Mode, RunState};
@@ -25,10 +26,24 @@ pub(crate) struct ExecutorSeed {
     pub(super) outbox: Outbox,
     /// Upstream first, so that one step can carry a tuple all the way down.
     pub(super) tasks: Vec<TaskSeed>,
+    pub(super) families: Vec<Family>,
     /// With a network, the executor sleeps in its poll rather than on the parker.
     pub(super) network: Option<Network>,
 }
 
+/// The tasks of one component on one executor. They send to the same links, so markers are sent once for all.
+pub(super) struct Family {
+    pub(super) subscribers: Vec<LinkId>,
+    /// The links to the spouts upstream.
+    pub(super) spouts: Vec<LinkId>,
+    pub(super) live_tasks: usize,
+}
+
+/// The tasks of one thread, and perhaps the worker's network.
+///
+/// It is [opened](Self::open) on that thread, and [stepped](Self::step) until it [has finished](Self::is_finished).
+/// A step that finds nothing to do has left nothing unpublished, so the thread may then sleep until its bell rings or
+/// its [next timer](Self::next_timer) is due. [`step_or_park`](Self::step_or_park) does so without missing a ring.
 pub(crate) struct Executor {
     run: Arc<RunState>,
     bell: Arc<Bell>,
@@ -39,7 +54,10 @@ pub(crate) struct Executor {
     live_tasks: usize,
     /// One bit per slot that gets a turn in the next step, whatever the bell says.
     awake: Vec<u64>,
-    next_timer: Option<Instant>,
+    families: Vec<Family>,
+    /// The family that has asked its subscribers to flush. That waits until its last turn of this step is over.
+    flush_due: Option<usize>,
+    timers: Timers,
     mode: Mode,
     network: Option<Network>,
     /// The component whose tasks' output is not yet published, and when the first of those turns began.
@@ -51,9 +69,14 @@ pub(crate) struct Executor {
 impl Executor {
     /// Makes and opens the components, on the calling thread.
     pub(crate) fn open(seed: ExecutorSeed, run: Arc<RunState>) -> Self {
-        let ExecutorSeed { bell, parker, mut outbox, tasks, network, .. } = seed;
-        let tasks: Vec<_> =
-            tasks.into_iter().map(|task| Some(Task::open(task, &mut outbox))).collect();
+        let ExecutorSeed { bell, parker, mut outbox, tasks, families, network, .. } = seed;
+        let tasks: Vec<_> = tasks
+            .into_iter()
+            .map(|task| {
+                let links = families[task.family].subscribers.len() as u32;
+                Some(Task::open(task, links, &mut outbox))
+            })
+            .collect();
         let (live_tasks, awake) = (tasks.len(), vec![u64::MAX; tasks.len().div_ceil(64)]);
         let (mode, now) = (run.mode(), run.clock.now());
         Self {
@@ -61,10 +84,12 @@ impl Executor {
             bell,
             parker,
             outbox,
+            timers: Timers::new(tasks.len()),
             tasks,
             live_tasks,
             awake,
-            next_timer: None,
+            families,
+            flush_due: None,
             mode,
             network,
             unpublished: None,
@@ -85,9 +110,11 @@ impl Executor {
     pub(crate) fn step(&mut self) -> bool {
         self.now = self.run.clock.now();
         let mode = self.run.mode();
-        if mode != self.mode || self.next_timer.is_some_and(|at| at <= self.now) {
-            (self.mode, self.next_timer) = (mode, None);
+        if std::mem::replace(&mut self.mode, mode) != mode {
             self.awake.fill(u64::MAX);
+        }
+        while let Some(slot) = self.timers.pop_due(self.now) {
+            self.awake[slot / 64] |= 1 << (slot % 64);
         }
         if mode == Mode::Aborted {
             return self.abort();
@@ -104,6 +131,7 @@ impl Executor {
                 self.outbox.publish();
             }
         }
+        self.send_flush();
         if let Some(network) = &mut self.network {
             worked |= network.step(self.now, mode);
             if let Some(network) = self.network.take_if(|network| network.is_finished()) {
@@ -115,12 +143,19 @@ impl Executor {
 
     #[inline]
     fn give_turn(&mut self, slot: usize) -> bool {
+        let Some(own_family) = self.tasks[slot].as_ref().map(Task::family) else { return false };
+        if self.flush_due.is_some_and(|family| family != own_family) {
+            self.send_flush();
+        }
         let Some(task) = &mut self.tasks[slot] else { return false };
-        let family = task.family(self.now);
+        let family = task.may_share_publish(self.now).then_some(own_family);
         if self.unpublished.take_if(|(held, _)| Some(*held) != family).is_some() {
             self.outbox.publish();
         }
         let status = task.turn(&mut self.outbox, self.now, self.mode);
+        if std::mem::take(&mut task.asks_for_flush) {
+            self.flush_due = Some(own_family);
+        }
         if status == Status::Worked {
             if let Some(family) = family {
                 self.unpublished.get_or_insert((family, self.now));
@@ -137,19 +172,39 @@ impl Executor {
             self.awake[slot / 64] |= 1 << (slot % 64);
         }
         if let Some(at) = task.timer() {
-            self.next_timer = Some(self.next_timer.map_or(at, |earliest| earliest.min(at)));
+            self.timers.set(slot, at);
         }
         if status == Status::Ended {
-            self.close_task(slot, true);
+            self.close_task(slot);
+            self.end_links(own_family);
         }
         matches!(status, Status::Worked | Status::Ended)
     }
 
-    fn close_task(&mut self, slot: usize, ended: bool) {
+    #[inline]
+    fn send_flush(&mut self) {
+        if let Some(family) = self.flush_due.take() {
+            self.families[family].subscribers.iter().for_each(|&link| self.outbox.push_flush(link));
+            self.outbox.publish();
+        }
+    }
+
+    /// One of the family's tasks has come to an orderly end. After the last, its receivers are told.
+    fn end_links(&mut self, family: usize) {
+        self.families[family].live_tasks -= 1;
+        if self.families[family].live_tasks == 0 {
+            self.send_flush();
+            let Family { subscribers, spouts, .. } = &self.families[family];
+            subscribers.iter().chain(spouts).for_each(|&link| self.outbox.remove_writer(link));
+            self.outbox.publish();
+        }
+    }
+
+    fn close_task(&mut self, slot: usize) {
         if let Some(task) = self.tasks[slot].take() {
             self.live_tasks -= 1;
             self.outbox.publish();
-            task.close(&mut self.outbox, ended);
+            task.close(&mut self.outbox);
             self.outbox.publish();
         }
     }
@@ -160,13 +215,17 @@ impl Executor {
         if let Some(network) = self.network.take() {
             network.close();
         }
-        (0..self.tasks.len()).for_each(|slot| self.close_task(slot, false));
+        (0..self.tasks.len()).for_each(|slot| self.close_task(slot));
         worked
     }
 
     /// When a task or the network next needs a step even if nothing arrives.
     pub(crate) fn next_timer(&self) -> Option<Instant> {
-        self.next_timer.into_iter().chain(self.network.as_ref().and_then(Network::timer)).min()
+        self.timers
+            .earliest()
+            .into_iter()
+            .chain(self.network.as_ref().and_then(Network::timer))
+            .min()
     }
 
     /// Steps once, and if that finds nothing to do, sleeps until there may be something or for `limit`.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use super::executor::ExecutorSeed;
+use super::task::LONGEST_TURN;
 use super::{Executor, Factory, Running, Stepper, wire};
 use crate::engine::base::guard;
 use crate::engine::plan::{Config, Cores, Graph, Problem, StartError};
@@ -36,7 +37,19 @@ fn spawn_all(run: Arc<RunState>, seeds: Vec<ExecutorSeed>) -> Result<Running, St
     for (seed, presence) in seeds.into_iter().zip(presences) {
         running.threads.push(spawn(seed, presence)?);
     }
+    running.turn_timer = Some(spawn_turn_timer(Arc::clone(&running.run))?);
     Ok(running)
+}
+
+/// A bolt whose tuples have turned slow would otherwise spend a whole budget on them, while acks, metrics and heartbeats
+/// wait. Reading the clock between tuples would cost a fast bolt more than its work does.
+fn spawn_turn_timer(run: Arc<RunState>) -> Result<JoinHandle<()>, StartError> {
+    let spawned = thread::Builder::new().name("microburst-turn".into()).spawn(move || {
+        while !run.wait_for_executors(LONGEST_TURN) {
+            run.interrupt_turns();
+        }
+    });
+    spawned.map_err(StartError::Thread)
 }
 
 fn spawn(seed: ExecutorSeed, presence: Presence) -> Result<JoinHandle<()>, StartError> {

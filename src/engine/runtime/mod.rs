@@ -9,6 +9,8 @@ mod rings;
 mod role;
 mod spout_role;
 mod task;
+mod timers;
+mod turn;
 mod wiring;
 
 pub(super) use bolt_role::BoltRole;

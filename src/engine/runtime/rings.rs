@@ -4,26 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::engine::base::TaskId;
-use crate::engine::flow::{Bell, Inlet, Outbox, RingBudget};
+use crate::engine::flow::{Bell, Inlet, Outbox, Receiver, RingBudget};
 use crate::engine::net::NetworkWiring;
 use crate::engine::plan::Graph;
 use crate::engine::run::RunState;
 
-/// The tasks that a component's tasks send to.
+/// The components that a component's tasks send to.
 #[derive(Clone, Default)]
 pub(super) struct Receivers {
-    pub(super) subscribers: BTreeSet<TaskId>,
-    /// The spout tasks upstream, which get its acks.
-    pub(super) spouts: BTreeSet<TaskId>,
+    pub(super) subscribers: BTreeSet<usize>,
+    /// The spouts upstream, which get its acks.
+    pub(super) spouts: BTreeSet<usize>,
 }
 
 fn receivers(graph: &Graph, acks: bool) -> Vec<Receivers> {
     let mut all = vec![Receivers::default(); graph.components.len()];
     for &bolt in &graph.upstream_first {
         for source in graph.sources(bolt) {
-            all[source].subscribers.extend(&graph.components[bolt].tasks);
+            all[source].subscribers.insert(bolt);
             let spouts = match &graph.components[source] {
-                spout if spout.is_spout && acks => spout.tasks.iter().copied().collect(),
+                spout if spout.is_spout && acks => BTreeSet::from([source]),
                 _ => all[source].spouts.clone(),
             };
             all[bolt].spouts.extend(spouts);
@@ -40,7 +40,9 @@ fn targets(
 ) -> BTreeSet<TaskId> {
     let components: BTreeSet<usize> = senders.map(|task| run.graph.position_of(task)).collect();
     let receivers = components.into_iter().map(|component| &receivers[component]);
-    receivers.flat_map(|it| it.subscribers.iter().chain(&it.spouts)).copied().collect()
+    let receivers: BTreeSet<&usize> =
+        receivers.flat_map(|it| it.subscribers.iter().chain(&it.spouts)).collect();
+    receivers.into_iter().flat_map(|&it| &run.graph.components[it].tasks).copied().collect()
 }
 
 /// Makes the rings, and keeps their receiving ends until their tasks claim them.
@@ -88,10 +90,15 @@ impl<'a> Rings<'a> {
     /// A remote task's rings end at the network, which looks at them in every step and needs no slot.
     fn connect(&mut self, executor: usize, targets: BTreeSet<TaskId>) -> Outbox {
         let mut outbox = Outbox::new(Arc::clone(&self.bells[executor]));
-        let network = (self.run.placement.network.unwrap_or_default(), usize::MAX);
+        let network = self.run.placement.network.unwrap_or_default();
         for task in targets {
-            let (consumer, slot) = self.homes.get(&task).copied().unwrap_or(network);
-            let inlet = outbox.connect(task, &self.bells[consumer], slot, &self.budget);
+            let (executor, slot) =
+                self.homes.get(&task).map_or((network, None), |&(it, slot)| (it, Some(slot)));
+            let inlet = outbox.connect(
+                Receiver { task, executor, slot },
+                &self.bells[executor],
+                &self.budget,
+            );
             self.inlets.entry(task).or_default().push(inlet);
         }
         outbox

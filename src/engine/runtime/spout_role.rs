@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::role::{AnyComponent, Role, Turn};
+use super::role::{AnyComponent, Progress, Role};
+use super::turn::Turn;
 use crate::engine::ack::{Anchor, Pending, Window};
 use crate::engine::base::Failure;
 use crate::engine::component::{
@@ -17,6 +18,14 @@ const SWEEPS_PER_TIMEOUT: u32 = 16;
 /// Of this many acks in a row, one completion is timed.
 const ACKS_PER_SAMPLE: usize = 64;
 
+const FAILED_ELSEWHERE: &str =
+    "a bolt in another worker has failed it for good, and that worker's metrics say why";
+
+/// A spout, its table of pending trees, and all that decides whether it is asked for more.
+///
+/// Each turn first hears verdicts and expires trees, whatever else holds, so that a full ring of acks never waits for
+/// the spout's own output. `next` is then called only if the run is active, every worker that the trees can reach is
+/// in touch, the window has room, and the spout's last answer or some news since gives it a reason.
 pub(crate) struct SpoutRole<S: Spout> {
     spout: S,
     roots: Roots<S::Id>,
@@ -27,8 +36,8 @@ pub(crate) struct SpoutRole<S: Spout> {
     mode: Mode,
     /// It is draining, and has asked for no more calls of `next`.
     retired: bool,
-    /// The outages that the network has told of, and not yet of their end.
-    cuts: u32,
+    /// How many `PeerLost` markers have not been followed by their `PeerRestored`.
+    outages: u32,
     /// Its last answer, or `Emitted` if something has happened since.
     answer: Next,
     /// The count of emitted tuples when bolts were last asked to flush.
@@ -61,7 +70,7 @@ impl<S: Spout> SpoutRole<S> {
             sweep: None,
             mode: Mode::Inactive,
             retired: false,
-            cuts: 0,
+            outages: 0,
             answer: Next::Emitted,
             flushed_at: 0,
         }
@@ -87,17 +96,24 @@ impl<S: Spout> SpoutRole<S> {
                 }
             }
             Some(Kind::Fails) => {
-                for id in signals.filter_map(|signal| pending.fail(signal.root)) {
+                for signal in signals {
+                    let Some(id) = pending.fail(signal.root) else { continue };
                     counts.failed += 1;
-                    self.spout.fail(id, FailReason::Failed);
+                    if signal.edge == Anchor::FAILED_PERMANENTLY {
+                        let cause = collector.context.run.last_failure();
+                        self.spout
+                            .fail_permanently(id, cause.as_deref().unwrap_or(FAILED_ELSEWHERE));
+                    } else {
+                        self.spout.fail(id, FailReason::Failed);
+                    }
                 }
             }
             Some(Kind::Resets) => signals.for_each(|signal| pending.reset_timeout(signal.root)),
             Some(Kind::PeerLost) => {
-                self.cuts += 1;
+                self.outages += 1;
                 self.fail_all(FailReason::Disconnected, counts);
             }
-            Some(Kind::PeerRestored) => self.cuts = self.cuts.saturating_sub(1),
+            Some(Kind::PeerRestored) => self.outages = self.outages.saturating_sub(1),
             _ => counts.invalid += u64::from(frame.count),
         }
     }
@@ -145,7 +161,7 @@ impl<S: Spout> SpoutRole<S> {
         if turn.collector.counts.acked == acked
             && self.roots.pending.len() >= self.roots.window.size()
         {
-            turn.send_flush();
+            (turn.asks_for_flush, turn.worked) = (true, true);
         }
         turn.worked = true;
     }
@@ -168,30 +184,31 @@ impl<S: Spout> SpoutRole<S> {
             Next::IdleUntil(at) => at <= now,
             Next::Idle | Next::Done => false,
         };
-        is_due && self.mode != Mode::Inactive && !self.retired && self.cuts == 0
+        is_due && self.mode != Mode::Inactive && !self.retired && self.outages == 0
     }
 
     fn ask_for_tuples(&mut self, turn: &mut Turn) -> Result<(), Failure> {
-        let (collector, outbox) = (&mut *turn.collector, &mut *turn.outbox);
-        let mut budget = turn.budget;
-        self.stamp(collector);
-        let before = self.roots.pending.len();
-        while budget > 0 && !collector.halted && self.roots.pending.len() < self.roots.window.size()
-        {
+        self.stamp(turn.collector);
+        let (before, mut budget, interrupt) =
+            (self.roots.pending.len(), turn.budget, turn.interrupt);
+        let mut out = SpoutEmitter::new(turn.collector, turn.outbox, &mut self.roots);
+        let mut last_answer = None;
+        while budget > 0 && !interrupt.is_raised() && out.roots.has_room() {
             budget -= 1;
-            let answer =
-                self.spout.next(&mut SpoutEmitter::new(collector, outbox, &mut self.roots));
-            let heard = self.settle_at_once(&mut collector.counts);
-            match answer? {
-                Next::Emitted => {}
-                _ if heard => {}
-                answer => {
-                    self.answer = answer;
-                    break;
-                }
+            let answer = self.spout.next(&mut out);
+            if out.roots.has_verdicts() {
+                give_verdicts(&mut self.spout, &mut out);
+                // They may have given it something to do, whatever it said.
+                answer?;
+            } else if !matches!(answer, Ok(Next::Emitted)) {
+                last_answer = Some(answer?);
+                break;
             }
-            self.answer = Next::Emitted;
         }
+        if budget < turn.budget {
+            self.answer = last_answer.unwrap_or(Next::Emitted);
+        }
+        let collector = &*turn.collector;
         // The time that it waited for input is no part of its messages' latency.
         if collector.context.component().options.dedicated_thread {
             self.roots.pending.restamp(before, micros(&collector.context, collector.context.now()));
@@ -200,20 +217,20 @@ impl<S: Spout> SpoutRole<S> {
         turn.budget = budget;
         Ok(())
     }
+}
 
-    /// Gives the verdicts that need no tree, and says whether there were any.
-    #[inline(always)]
-    fn settle_at_once(&mut self, counts: &mut Counts) -> bool {
-        let Roots { complete, refused, .. } = &mut self.roots;
-        if complete.is_empty() && refused.is_empty() {
-            return false;
-        }
-        counts.acked += complete.len() as u64;
-        complete.drain(..).for_each(|id| self.spout.ack(id));
-        counts.failed += refused.len() as u64;
-        refused.drain(..).for_each(|id| self.spout.fail(id, FailReason::Failed));
-        true
+/// Gives the verdicts that need no tree.
+#[inline(always)]
+fn give_verdicts<S: Spout>(spout: &mut S, out: &mut SpoutEmitter<S::Output, S::Id>) {
+    let (acked, failed) = (out.roots.complete.len(), out.roots.refused.len());
+    out.collector.counts.acked += acked as u64;
+    // With acks off, this follows nearly every call of `next`.
+    if (acked, failed) == (1, 0) {
+        return out.roots.complete.pop().into_iter().for_each(|id| spout.ack(id));
     }
+    out.roots.complete.drain(..).for_each(|id| spout.ack(id));
+    out.collector.counts.failed += failed as u64;
+    out.roots.refused.drain(..).for_each(|id| spout.fail(id, FailReason::Failed));
 }
 
 /// The time in microseconds, which wrap after 71 minutes.
@@ -227,7 +244,7 @@ impl<S: Spout> Role for SpoutRole<S> {
         &mut self.spout
     }
 
-    fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<bool, Failure> {
+    fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<Progress, Failure> {
         for inlet in inlets {
             let heard = inlet.drain(|frame, _| {
                 self.stamp(turn.collector);
@@ -256,9 +273,9 @@ impl<S: Spout> Role for SpoutRole<S> {
         let exhausted = self.retired || self.answer == Next::Done;
         let emitted = turn.collector.counts.emitted;
         if exhausted && pending > 0 && std::mem::replace(&mut self.flushed_at, emitted) != emitted {
-            turn.send_flush();
+            (turn.asks_for_flush, turn.worked) = (true, true);
         }
-        Ok(exhausted && pending == 0)
+        Ok(if exhausted && pending == 0 { Progress::AtEnd } else { Progress::GoesOn })
     }
 
     fn timer(&self, now: Instant) -> Option<Instant> {

@@ -3,18 +3,21 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::role::{Factory, Hook, Role, Turn};
+use super::role::{Factory, Hook, Progress, Role};
+use super::turn::{SliceScratch, Turn};
 use crate::engine::ack::Mailbox;
 use crate::engine::base::{Failure, guard};
 use crate::engine::component::{Collector, TaskContext};
-use crate::engine::flow::{Inlet, LinkId, Outbox, TaskWaker};
+use crate::engine::flow::{Bell, Inlet, Outbox, TaskWaker};
 use crate::engine::plan::Problem;
 use crate::engine::run::Mode;
 
 /// A turn's budget of tuples adapts so that it lasts about this long: enough to pay for its flush, and
 /// little enough that its neighbours and its own output do not wait.
 const TARGET_TURN: Duration = Duration::from_micros(50);
-/// Enough to hide a turn's own cost behind the cheapest tuples. It bounds the turn in which they turn slow.
+/// A turn reads no clock, so this is how often a timer ends those whose tuples have turned slow.
+pub(super) const LONGEST_TURN: Duration = Duration::from_millis(40);
+/// Enough to hide a turn's own cost behind the cheapest tuples.
 const MAX_BUDGET: u32 = 2048;
 /// Each receiver gets a frame per turn, so a task that has many takes turns long enough to fill them.
 const TURN_PER_LINK: Duration = Duration::from_micros(2);
@@ -26,10 +29,8 @@ pub(super) struct TaskSeed {
     pub(super) waker: Arc<TaskWaker>,
     pub(super) factory: Factory,
     pub(super) inlets: Vec<Inlet>,
-    /// The links to its subscribers.
-    pub(super) links: Vec<LinkId>,
-    /// The links to the spouts upstream.
-    pub(super) ack_links: Vec<LinkId>,
+    /// The position of its component's among its executor's.
+    pub(super) family: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,72 +42,117 @@ pub(super) enum Status {
     Ended,
 }
 
+/// One task of a component, on its executor's thread.
+///
+/// It is [opened](Self::open), and then given [turns](Self::turn). After each that worked, the executor publishes the
+/// output and calls [`review`](Self::review). It is [closed](Self::close) after a turn that ended it, or when the run
+/// aborts. All calls of the user's code are guarded, and a component that has panicked is only dropped.
 pub(super) struct Task {
     seed: TaskSeed,
-    /// Its component, if that has other tasks on this executor.
-    family: Option<usize>,
-    collector: Collector,
-    mailbox: Arc<Mailbox>,
+    has_siblings: bool,
+    state: TurnState,
     /// `None` if the component could not be made or has panicked.
     role: Option<Box<dyn Role>>,
     /// False once it has begun to finish: a new component would lack the old one's results.
     may_restart: bool,
     wake_due: bool,
+    /// Its last turn asked the tasks downstream to flush.
+    pub(super) asks_for_flush: bool,
     next_tick: Option<Instant>,
     budget: u32,
     max_budget: u32,
     target_turn: Duration,
-    spent_budget: bool,
+    /// How much of the budget its last turn used.
+    spent: u32,
     was_slow: bool,
 }
 
+/// What a task lends to each of its turns.
+struct TurnState {
+    collector: Collector,
+    mailbox: Arc<Mailbox>,
+    bell: Arc<Bell>,
+    scratch: SliceScratch,
+}
+
+impl TurnState {
+    #[inline]
+    fn begin<'a>(&'a mut self, outbox: &'a mut Outbox, mode: Mode, budget: u32) -> Turn<'a> {
+        let Self { collector, mailbox, bell, scratch } = self;
+        let interrupt = &bell.interrupt;
+        let (worked, asks_for_flush, unacked) = (false, false, 0);
+        Turn {
+            collector,
+            outbox,
+            mailbox,
+            interrupt,
+            scratch,
+            mode,
+            budget,
+            worked,
+            asks_for_flush,
+            unacked,
+        }
+    }
+}
+
 impl Task {
-    pub(super) fn open(seed: TaskSeed, outbox: &mut Outbox) -> Self {
-        let context = &seed.context;
-        let (tick, links) = (context.component().options.tick, seed.links.len() as u32);
-        let (run, id) = (&context.run, context.task_id());
+    /// For a task that sends to that many `links`.
+    pub(super) fn open(seed: TaskSeed, links: u32, outbox: &mut Outbox) -> Self {
+        let (context, bell) = (&seed.context, Arc::clone(&seed.waker.bell));
+        let tick = context.component().options.tick;
         let mut task = Self {
-            family: run.has_siblings(id).then(|| run.graph.position_of(id)),
-            collector: Collector::new(context.clone(), outbox),
-            mailbox: Arc::new(Mailbox::new(context.waker().clone())),
+            has_siblings: context.run.has_siblings(context.task_id()),
+            state: TurnState {
+                collector: Collector::new(context.clone(), outbox, Arc::clone(&bell)),
+                mailbox: Arc::new(Mailbox::new(context.waker().clone())),
+                bell,
+                scratch: SliceScratch::default(),
+            },
             role: None,
             may_restart: true,
             wake_due: false,
+            asks_for_flush: false,
             next_tick: tick.and_then(|interval| context.now().checked_add(interval)),
             budget: 1,
             max_budget: MAX_BUDGET.max(BUDGET_PER_LINK * links),
             target_turn: TARGET_TURN.max(TURN_PER_LINK * links),
-            spent_budget: false,
+            spent: 0,
             was_slow: false,
             seed,
         };
-        task.collector.counters.watch(task.seed.inlets.iter().map(Inlet::junction));
+        task.state.collector.counters.watch(task.seed.inlets.iter().map(Inlet::junction));
         task.make_component(outbox);
         task
     }
 
+    #[inline]
+    pub(super) fn family(&self) -> usize {
+        self.seed.family
+    }
+
     fn make_component(&mut self, outbox: &mut Outbox) {
-        let (factory, context) = (self.seed.factory.clone(), self.seed.context.clone());
-        let mut turn = Turn::new(&mut self.collector, outbox, &self.mailbox, &[]);
-        let made = context.unpinned(|| {
+        let TaskSeed { factory, context, .. } = &self.seed;
+        let opened = context.unpinned(|| {
+            let Some(made) = factory.make(context) else { return Ok(()) };
+            // It is kept outside the guard. Dropped while a panic unwinds, a second panic would abort the process.
+            let role = self.role.insert(made?);
             guard(|| {
-                let mut role = factory.make(&context)?;
-                role.component().call(Hook::Open, &mut turn).map(|()| role)
+                role.component().call(Hook::Open, &mut self.state.begin(outbox, Mode::Inactive, 0))
             })
         });
-        match made {
-            Ok(role) => self.role = Some(role),
-            Err(failure) => self.end_run(&failure),
+        if let Err(failure) = opened {
+            self.end_run(&failure);
+            self.drop_component();
         }
     }
 
     #[inline]
     pub(super) fn turn(&mut self, outbox: &mut Outbox, now: Instant, mode: Mode) -> Status {
         let Some(role) = &mut self.role else { return Status::Idle };
-        self.collector.now = now;
-        self.collector.unblock(outbox);
-        let mut turn = Turn::new(&mut self.collector, outbox, &self.mailbox, &self.seed.links);
-        (turn.mode, turn.budget) = (mode, self.budget);
+        self.state.collector.now = now;
+        self.state.collector.unblock(outbox);
+        let mut turn = self.state.begin(outbox, mode, self.budget);
         if self.seed.waker.take() {
             self.wake_due = true;
             turn.worked = true;
@@ -133,8 +179,11 @@ impl Task {
                 ticked?;
                 role.stir();
             }
-            finishing =
-                role.work(&mut self.seed.inlets, &mut turn)? && !turn.collector.is_blocked();
+            turn.interrupt.set(turn.collector.is_halted());
+            let progress = role.work(&mut self.seed.inlets, &mut turn)?;
+            // The timer may have cut the turn short before its first tuple, and no bell would ring for that one again.
+            turn.worked |= turn.interrupt.is_raised() && !turn.collector.is_halted();
+            finishing = progress == Progress::AtEnd && !turn.collector.is_blocked();
             if finishing {
                 (self.may_restart, turn.collector.finishes_later) = (false, false);
                 role.component().call(Hook::Finish, &mut turn)?;
@@ -142,39 +191,44 @@ impl Task {
             }
             Ok(())
         });
-        let (worked, budget_left) = (turn.worked, turn.budget);
+        let Turn { worked, budget: budget_left, asks_for_flush, .. } = turn;
+        self.asks_for_flush = asks_for_flush;
         match outcome {
             Ok(()) if finishing => return Status::Ended,
             Ok(()) if worked => {}
-            Ok(()) if self.collector.is_blocked() => return Status::Blocked,
+            Ok(()) if self.state.collector.is_blocked() => return Status::Blocked,
             Ok(()) => return Status::Idle,
             Err(failure) => self.recover(&failure, outbox),
         }
-        self.spent_budget = budget_left == 0;
-        self.collector.end_turn(outbox);
+        self.spent = self.budget - budget_left;
+        self.state.collector.end_turn(outbox);
         Status::Worked
     }
 
     /// The bookkeeping after a turn that worked. It follows the flush, to stay off the tuples' path.
     pub(super) fn review(&mut self, now: Instant) {
-        let turn_took = self.collector.book_time(now);
-        if self.collector.is_blocked() {
-            self.collector.set_held_back(true, now);
+        let turn_took = self.state.collector.book_time(now);
+        if self.state.collector.is_blocked() {
+            self.state.collector.set_held_back(true, now);
         }
         self.was_slow = turn_took > 2 * self.target_turn;
         if self.was_slow {
-            self.budget = (self.budget / 2).max(1);
-        } else if self.spent_budget && turn_took < self.target_turn && !self.may_block_in_next() {
+            // After a turn that long, halving would take many more like it.
+            self.budget = if turn_took > LONGEST_TURN / 2 { 1 } else { (self.budget / 2).max(1) };
+        } else if self.spent == self.budget
+            && turn_took < self.target_turn
+            && !self.may_block_in_next()
+        {
             self.budget = (self.budget * 2).min(self.max_budget);
         }
-        self.collector.share_metrics();
+        self.state.collector.share_metrics();
         self.seed.inlets.iter_mut().for_each(Inlet::wake_producer);
     }
 
-    /// The component whose other tasks' output may wait for this one's turn, if that promises to be short.
+    /// Whether the output of its component's other tasks may wait for its turn, because that promises to be short.
     #[inline]
-    pub(super) fn family(&self, now: Instant) -> Option<usize> {
-        self.family.filter(|_| !self.was_slow && self.next_tick.is_none_or(|due| due > now))
+    pub(super) fn may_share_publish(&self, now: Instant) -> bool {
+        self.has_siblings && !self.was_slow && self.next_tick.is_none_or(|due| due > now)
     }
 
     /// Such a spout gets one call per turn, so that what it emitted has left before it blocks.
@@ -185,7 +239,7 @@ impl Task {
 
     pub(super) fn timer(&self) -> Option<Instant> {
         let role = self.role.as_ref()?;
-        role.timer(self.collector.now).into_iter().chain(self.next_tick).min()
+        role.timer(self.state.collector.now).into_iter().chain(self.next_tick).min()
     }
 
     #[cold]
@@ -194,23 +248,22 @@ impl Task {
             return self.end_run(failure);
         }
         let max_restarts = self.seed.context.component().options.max_restarts;
-        let restarts = self.may_restart && self.collector.counts.restarts < max_restarts;
+        let restarts = self.may_restart && self.state.collector.counts.restarts < max_restarts;
         if !restarts {
             self.end_run(failure);
         }
         self.drop_component();
         if restarts {
             tracing::warn!(task = ?self.seed.context, %failure, "restarting the component");
-            self.collector.counts.restarts += 1;
-            self.collector.set_paused(false);
+            self.state.collector.counts.restarts += 1;
+            self.state.collector.set_paused(false);
             self.make_component(outbox);
         }
     }
 
-    /// Closes the component. `ended` tells an orderly end, which is passed on, from an abort.
-    pub(super) fn close(mut self, outbox: &mut Outbox, ended: bool) {
+    pub(super) fn close(mut self, outbox: &mut Outbox) {
         if let Some(role) = &mut self.role {
-            let mut turn = Turn::new(&mut self.collector, outbox, &self.mailbox, &[]);
+            let mut turn = self.state.begin(outbox, Mode::Inactive, 0);
             let closed = guard(|| {
                 role.abandon(turn.collector);
                 role.component().call(Hook::Close, &mut turn)
@@ -218,18 +271,15 @@ impl Task {
             closed.unwrap_or_else(|failure| self.seed.context.run.report(self.problem(&failure)));
         }
         self.drop_component();
-        self.collector.collect_mail(outbox, &self.mailbox);
-        self.collector.end_turn(outbox);
-        self.collector.give_up_held();
-        self.collector.set_held_back(false, self.seed.context.now());
-        self.collector.share_metrics();
+        self.state.collector.collect_mail(outbox, &self.state.mailbox);
+        self.state.collector.end_turn(outbox);
+        self.state.collector.give_up_held();
+        self.state.collector.set_held_back(false, self.seed.context.now());
+        self.state.collector.share_metrics();
 
-        let TaskSeed { context, inlets, links, ack_links, factory, .. } = self.seed;
+        let TaskSeed { context, inlets, factory, .. } = self.seed;
         drop(factory);
         inlets.into_iter().for_each(Inlet::close);
-        if ended {
-            links.into_iter().chain(ack_links).for_each(|link| outbox.remove_writer(link));
-        }
         context.run.task_closed(context.task_id());
     }
 

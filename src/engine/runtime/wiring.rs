@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 use crossbeam_utils::sync::{Parker, Unparker};
+use indexmap::IndexMap;
 
-use super::executor::ExecutorSeed;
+use super::executor::{ExecutorSeed, Family};
 use super::rings::{Receivers, Rings};
 use super::role::Factory;
 use super::task::TaskSeed;
@@ -24,7 +25,6 @@ pub(crate) fn wire(
     clock: Clock,
 ) -> Result<(Arc<RunState>, Vec<ExecutorSeed>), StartError> {
     config.validate()?;
-    check_taps(&graph, &config)?;
     let cores = Cores::detect(&config)?;
     let placement = Placement::new(&graph, &config, cores.parallelism)?;
     let transport =
@@ -38,7 +38,7 @@ pub(crate) fn wire(
         Arc::new(Bell::new(unpark.into(), placement.executors[executor].len()))
     };
     let bells: Vec<Arc<Bell>> = parkers.iter().enumerate().map(bell).collect();
-    let run = Arc::new(RunState::new(graph, config, clock, cores, placement, bells.clone()));
+    let run = Arc::new(RunState::new(graph, config, clock, cores, placement, bells.clone())?);
 
     let mut rings = Rings::new(&run, &bells);
     let outboxes: Vec<Outbox> = (0..bells.len()).map(|executor| rings.outbox(executor)).collect();
@@ -48,18 +48,26 @@ pub(crate) fn wire(
     let mut seeds = Vec::new();
     for (executor, (parker, mut outbox)) in parkers.into_iter().zip(outboxes).enumerate() {
         let (bell, tasks) = (&bells[executor], &run.placement.executors[executor]);
+        let mut families = IndexMap::new();
         let task_seed = |(slot, &id): (usize, &TaskId)| {
             let component = run.graph.position_of(id);
             let waker = TaskWaker::new(Arc::clone(bell), slot);
             let identity = TaskIdentity { id, component };
             let Receivers { subscribers, spouts } = &rings.receivers[component];
+            let entry = families.entry(component);
+            let family = entry.index();
+            let new_family = || Family {
+                subscribers: join_links(&mut outbox, &run.graph, subscribers),
+                spouts: join_links(&mut outbox, &run.graph, spouts),
+                live_tasks: 0,
+            };
+            entry.or_insert_with(new_family).live_tasks += 1;
             TaskSeed {
                 context: TaskContext::new(Arc::clone(&run), identity, Arc::clone(&waker).into()),
                 waker,
                 factory: factories[component].clone(),
                 inlets: rings.inlets.remove(&id).unwrap_or_default(),
-                links: register_writer(&mut outbox, subscribers),
-                ack_links: register_writer(&mut outbox, spouts),
+                family,
             }
         };
         let is_shared = executor < run.placement.shared;
@@ -71,6 +79,7 @@ pub(crate) fn wire(
             core: run.cores.core_of(executor).filter(|_| is_shared),
             idle: if is_shared { run.cores.idle } else { Idle::Park },
             tasks: tasks.iter().enumerate().map(task_seed).collect(),
+            families: families.into_values().collect(),
             network: network.take_if(|_| run.placement.network == Some(executor)),
             bell: Arc::clone(bell),
             parker,
@@ -80,23 +89,10 @@ pub(crate) fn wire(
     Ok((Arc::clone(&run), seeds))
 }
 
-fn check_taps(graph: &Graph, config: &Config) -> Result<(), StartError> {
-    config.taps.iter().try_for_each(|tap| {
-        let stream =
-            graph.position(&tap.component).and_then(|it| graph.find_stream(it, &tap.stream));
-        let cause = match stream {
-            None => format!("it has no stream `{}` to tap", tap.stream),
-            Some(stream) if graph.subscribers(stream).next().is_none() => {
-                format!("its stream `{}` has no subscriber, so a tap would see nothing", tap.stream)
-            }
-            Some(_) => return Ok(()),
-        };
-        Err(StartError::Component { component: tap.component.clone(), cause })
-    })
-}
-
-fn register_writer(outbox: &mut Outbox, tasks: &BTreeSet<TaskId>) -> Vec<LinkId> {
-    let links: Vec<LinkId> = tasks.iter().filter_map(|&task| outbox.link_to(task)).collect();
+/// The links to all the tasks of `components`, which stay open until the caller leaves them.
+fn join_links(outbox: &mut Outbox, graph: &Graph, components: &BTreeSet<usize>) -> Vec<LinkId> {
+    let tasks = components.iter().flat_map(|&component| &graph.components[component].tasks);
+    let links: Vec<LinkId> = tasks.filter_map(|&task| outbox.link_to(task)).collect();
     links.iter().for_each(|&link| outbox.add_writer(link));
     links
 }

@@ -3,6 +3,8 @@
 use std::any::TypeId;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use indexmap::IndexMap;
+
 use super::{BuildError, Declarer, Topology, resolve};
 use crate::engine::base::{Failure, impl_debug};
 use crate::engine::component::{Component, Emitter, FnBolt, IntoComponent, Spout, TaskContext};
@@ -43,7 +45,8 @@ pub(super) struct Declaration {
     pub(super) parallelism: usize,
     pub(super) factory: Factory,
     pub(super) streams: Vec<StreamInfo>,
-    pub(super) inputs: Vec<InputDeclaration>,
+    /// By the stream's component and name.
+    pub(super) inputs: IndexMap<(String, String), InputDeclaration>,
     pub(super) options: Options,
 }
 
@@ -121,7 +124,7 @@ impl TopologyBuilder {
             parallelism,
             factory: Factory::new(factory),
             streams: vec![StreamInfo::of::<C::Output>(DEFAULT_STREAM)],
-            inputs: Vec::new(),
+            inputs: IndexMap::new(),
             options: Options::default(),
         });
         Declarer::new(self.identity, &mut self.components[index])

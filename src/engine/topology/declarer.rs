@@ -201,12 +201,11 @@ impl<'a, C: Component> Declarer<'a, C> {
         C: Accepts<T, Kind>,
     {
         let (stream, inputs) = (stream.address.clone(), &mut self.declaration.inputs);
-        inputs.retain(|old| {
-            old.stream.component != stream.component || old.stream.name != stream.name
-        });
+        let name = (stream.component.clone(), stream.name.clone());
+        inputs.shift_remove(&name);
         let (type_id, type_name) = (TypeId::of::<T>(), type_name::<T>());
         let consume = consume::<C, T, Kind>;
-        inputs.push(InputDeclaration { stream, type_id, type_name, grouping, consume });
+        inputs.insert(name, InputDeclaration { stream, type_id, type_name, grouping, consume });
         self
     }
 }

@@ -1,5 +1,6 @@
 //! Turns declarations into a graph, or says what is wrong with them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::builder::{Declaration, InputDeclaration};
@@ -26,14 +27,16 @@ pub(super) fn resolve(builder: TopologyBuilder) -> Result<Topology, BuildError> 
     let (mut factories, mut inputs) = (Vec::new(), Vec::new());
     for mut declaration in components {
         add_component(&mut graph, &mut declaration)?;
-        let consumers = declaration.inputs.iter().map(|input| input.consume).collect();
+        let consumers = declaration.inputs.values().map(|input| input.consume).collect();
         factories.push(declaration.factory.with_consumers(consumers));
         inputs.push(declaration.inputs);
     }
     for (component, inputs) in inputs.into_iter().enumerate() {
-        for input in inputs {
+        for input in inputs.into_values() {
             let subscription = subscribe(&graph, identity, component, input)?;
-            graph.components[component].inputs.push(subscription);
+            let inputs = &mut graph.components[component].inputs;
+            graph.streams[subscription.stream].subscribers.push((component, inputs.len()));
+            inputs.push(subscription);
         }
     }
     (0..graph.streams.len()).try_for_each(|stream| check_direct(&graph, stream))?;
@@ -71,14 +74,15 @@ fn add_component(graph: &mut Graph, declaration: &mut Declaration) -> Result<(),
     let wrong_stream = |stream: &str, cause: String| {
         Err(BuildError::BadStream { component: id.clone(), stream: stream.into(), cause })
     };
-    if *is_spout && let Some(input) = declaration.inputs.first() {
+    if *is_spout && let Some(input) = declaration.inputs.values().next() {
         return wrong_stream(&input.stream.name, "is an input, and a spout has none".into());
     }
-    for (index, StreamInfo { name, fields, .. }) in declaration.streams.iter().enumerate() {
+    let mut by_name = BTreeMap::new();
+    for (stream, StreamInfo { name, fields, .. }) in streams.clone().zip(&declaration.streams) {
         if is_reserved(name) {
             return wrong_stream(name, "has a reserved name: empty, or starting with `__`".into());
         }
-        if declaration.streams[..index].iter().any(|earlier| earlier.name == *name) {
+        if by_name.insert(name, stream).is_some() {
             return wrong_stream(name, "is declared twice".into());
         }
         if let Some((_, field)) = fields.iter().enumerate().find(|(i, f)| fields[..*i].contains(f))
@@ -93,6 +97,7 @@ fn add_component(graph: &mut Graph, declaration: &mut Declaration) -> Result<(),
         is_spout: *is_spout,
         tasks: (1..=*parallelism).map(|nth| TaskId((last_task + nth) as u16)).collect(),
         streams,
+        streams_by_name: by_name.into_values().collect(),
         inputs: Vec::new(),
         options: *options,
     });
@@ -160,19 +165,31 @@ fn check_direct(graph: &Graph, stream: usize) -> Result<(), BuildError> {
     })
 }
 
+/// Spouts, then the bolts that read only those, and so on, each level in the order of ids. Workers deal out their
+/// tasks in this order, so it has to stay the same in every release.
 fn sort_upstream_first(graph: &Graph) -> Result<Vec<usize>, BuildError> {
-    let count = graph.components.len();
-    let (mut order, mut placed) = (Vec::with_capacity(count), vec![false; count]);
-    while order.len() < count {
-        let is_ready = |&each: &usize| !placed[each] && graph.sources(each).all(|up| placed[up]);
-        let ready: Vec<usize> = (0..count).filter(is_ready).collect();
-        if ready.is_empty() {
-            return Err(BuildError::Cycle(find_cycle(graph, &placed)));
+    let mut unplaced_inputs: Vec<usize> =
+        graph.components.iter().map(|it| it.inputs.len()).collect();
+    let mut order: Vec<usize> =
+        (0..graph.components.len()).filter(|&it| unplaced_inputs[it] == 0).collect();
+    let mut level = 0..order.len();
+    while !level.is_empty() {
+        for position in level.clone() {
+            let streams = graph.components[order[position]].streams.clone();
+            for (bolt, _) in streams.flat_map(|stream| graph.subscribers(stream)) {
+                unplaced_inputs[bolt] -= 1;
+                order.extend((unplaced_inputs[bolt] == 0).then_some(bolt));
+            }
         }
-        ready.iter().for_each(|&each| placed[each] = true);
-        order.extend(ready);
+        level = level.end..order.len();
+        order[level.clone()].sort_unstable();
     }
-    Ok(order)
+    let placed: Vec<bool> = unplaced_inputs.iter().map(|&inputs| inputs == 0).collect();
+    if placed.contains(&false) {
+        Err(BuildError::Cycle(find_cycle(graph, &placed)))
+    } else {
+        Ok(order)
+    }
 }
 
 /// Every component that could not be placed has such a source, so a walk upstream must repeat.

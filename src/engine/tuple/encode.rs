@@ -14,7 +14,7 @@ use rkyv::ser::{Allocator, Positional, Writer};
 use rkyv::util::AlignedVec;
 use rkyv::{Archive, Place};
 
-use super::{AsTuple, Tuple};
+use super::{AsTuple, Input, Tuple};
 use crate::engine::base::impl_debug;
 
 /// The rkyv serializer of tuples. It writes into a fixed space and never allocates.
@@ -114,6 +114,8 @@ pub(crate) struct Staging {
     archive: AlignedVec,
     /// Only its spare capacity is used.
     scratch: Vec<u8>,
+    /// For a tuple that is changed before it is forwarded.
+    pub(crate) edited: AlignedVec,
 }
 
 impl Staging {
@@ -160,11 +162,30 @@ impl Staging {
     }
 
     /// Gives back the memory that an unusually large tuple took.
+    #[inline]
     pub(crate) fn trim(&mut self) {
-        if self.archive.len() > Self::KEPT_BYTES {
+        if self.archive.len().max(self.edited.len()) > Self::KEPT_BYTES {
             *self = Self::default();
         }
     }
+}
+
+/// Lends `visit` an archive of `value` on the stack, if its type has a size that is fixed and small.
+#[inline(always)]
+pub(crate) fn with_small_archive<T: Tuple, R>(
+    value: &impl AsTuple<T>,
+    visit: impl FnOnce(Input<T>) -> R,
+) -> Option<R> {
+    #[repr(align(16))]
+    struct Aligned([u8; 128]);
+
+    if !T::FIXED_SIZE || size_of::<T::Archived>() > size_of::<Aligned>() {
+        return None;
+    }
+    let mut space = Aligned([0; _]);
+    let len = encode(value, &mut space.0, &mut []).ok()?;
+    // SAFETY: a type of fixed size has no opaque field, so its archive is valid. It is aligned like any in a frame.
+    Some(visit(unsafe { Input::trusted(&space.0[..len]) }))
 }
 
 #[inline(always)]

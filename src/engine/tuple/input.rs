@@ -8,6 +8,7 @@ use std::ops::Deref;
 
 use rkyv::de::Unpool;
 use rkyv::rancor::BoxedError;
+use rkyv::seal::Seal;
 use rkyv::ser::Writer;
 use rkyv::util::AlignedVec;
 
@@ -105,6 +106,24 @@ impl<'a, T: Tuple> Input<'a, T> {
     /// Copies the archive, so that it outlives the call that received it.
     pub fn retain(self) -> Retained<T> {
         Retained::copy_unchecked(self.bytes)
+    }
+
+    /// A copy in `buffer`, after `change` has edited it.
+    #[inline]
+    pub(crate) fn changed(
+        self,
+        buffer: &mut AlignedVec,
+        change: impl FnOnce(Seal<T::Archived>),
+    ) -> Input<'_, T> {
+        buffer.clear();
+        // An empty vector's dangling pointer would not be aligned.
+        buffer.reserve(self.bytes.len().max(1));
+        buffer.extend_from_slice(self.bytes);
+        // SAFETY: the copy is as valid and as aligned as the original, and a seal allows only changes that keep it so.
+        unsafe {
+            change(rkyv::access_unchecked_mut(buffer));
+            Input::trusted(buffer)
+        }
     }
 
     /// Builds the owned value. Only an opaque field's own deserializer can make this fail.

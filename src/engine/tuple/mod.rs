@@ -14,9 +14,9 @@ mod traits;
 mod validator;
 mod values;
 
-pub(crate) use encode::Staging;
 #[doc(hidden)]
 pub use encode::{EncodeError, Encoder};
+pub(super) use encode::{Staging, with_small_archive};
 pub(crate) use input::deserialize;
 pub use input::{Input, InvalidTuple, Retained};
 pub use key::{Field, Key, KeyFields, KeyHasher, WholeTuple};

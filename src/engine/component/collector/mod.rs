@@ -7,83 +7,81 @@ use std::any::TypeId;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::route::Outlets;
-use super::{EmitError, Source, TaskContext};
-use crate::engine::ack::{AckBatch, Anchor, AnchorBytes, Random, RootId, Signal};
-use crate::engine::base::{Failure, TaskId};
-use crate::engine::flow::{FrameHeader, LinkId, Outbox};
-use crate::engine::metrics::{Counts, TaskCounters};
-use crate::engine::tuple::{Staging, Tuple};
+pub(super) use emit::Address;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 
+use super::outlet::Outlets;
+use super::{EmitError, Source, TaskContext};
+use crate::engine::ack::{AckBatch, Anchor, AnchorBytes, Random, Signal};
+use crate::engine::base::TaskId;
+use crate::engine::flow::{Bell, FrameHeader, LinkId, Outbox};
+use crate::engine::metrics::{Counts, TaskCounters};
+use crate::engine::tuple::Tuple;
+
+/// A task's side of its executor's [`Outbox`]: it routes and anchors the task's tuples, batches its acks, counts both,
+/// and knows when the task has to stop taking input.
+///
+/// A turn calls [`unblock`](Self::unblock), then emits and settles tuples, and ends with [`end_turn`](Self::end_turn),
+/// before which an ack may not have reached the outbox.
 pub(crate) struct Collector {
     pub(crate) context: TaskContext,
     /// When the current turn began.
     pub(crate) now: Instant,
     pub(crate) counts: Counts,
     pub(crate) counters: Arc<TaskCounters>,
-    pub(crate) last_failure: Option<Failure>,
     /// The header of the frame being executed.
     pub(crate) executing: FrameHeader,
+    /// The sender of the tuple being executed, if that frame is mixed.
+    pub(crate) mixed_sender: TaskId,
     /// The task takes no further tuple: it is paused, waits for a spill, or holds too many receipts.
-    pub(crate) halted: bool,
+    halted: bool,
     paused: bool,
+    /// Its executor's, by which a halt ends the turn.
+    bell: Arc<Bell>,
     /// The component's `finish` has asked to be called again.
     pub(crate) finishes_later: bool,
+    pub(crate) has_subscribers: bool,
     /// The links whose spills this task has added to, and waits for.
-    blocked_on: Vec<LinkId>,
+    blocked_on: IndexSet<LinkId, RandomState>,
     outlets: Outlets,
     max_tuple_bytes: usize,
     random: Random,
     acks: AckBatch,
-    last_child: LastChild,
+    /// Where the latest tracked tuple went. While its frame is open, an ack for the same tree is folded into its edge
+    /// and needs no message of its own: in a chain of bolts, only the last one talks to the spout.
+    last_link: LinkId,
     /// Of the receipts that are detached, those that belong to no tree.
     held_untracked: u64,
     spare_mail: Vec<(Signal, Anchor)>,
-    staging: Staging,
-    /// Scratch lists for a tuple that is not written in place.
+    /// Scratch lists for a tuple that is staged.
     targets: Vec<LinkId>,
     chosen: Vec<TaskId>,
     anchors: Vec<AnchorBytes>,
 }
 
-/// The latest tracked tuple that was written in place, while its frame is still open. An ack for the same
-/// tree is folded into its edge, and so needs no message of its own: in a chain of bolts, only the last
-/// one talks to the spout. Whatever can close a frame forgets it.
-#[derive(Clone, Copy)]
-struct LastChild {
-    root: RootId,
-    link: LinkId,
-    /// The record's offset in the link's open frame. Once forgotten, it is one that no frame has.
-    at: usize,
-}
-
-impl LastChild {
-    #[inline]
-    fn forget(&mut self) {
-        self.at = usize::MAX;
-    }
-}
-
 impl Collector {
-    pub(crate) fn new(context: TaskContext, outbox: &Outbox) -> Self {
+    pub(crate) fn new(context: TaskContext, outbox: &mut Outbox, bell: Arc<Bell>) -> Self {
+        let (graph, mut streams) = (&context.run.graph, context.component().streams.clone());
         Self {
             now: context.now(),
             counts: Counts::default(),
             counters: Arc::clone(context.run.counters(context.task_id())),
-            last_failure: None,
             executing: FrameHeader::NONE,
+            mixed_sender: TaskId::NONE,
             halted: false,
             paused: false,
+            bell,
             finishes_later: false,
-            blocked_on: Vec::new(),
+            has_subscribers: streams.any(|stream| graph.subscribers(stream).next().is_some()),
+            blocked_on: IndexSet::default(),
             outlets: Outlets::new(&context, outbox),
             max_tuple_bytes: context.run.config.max_tuple_bytes,
             random: Random::new(context.run.next_seed()),
             acks: AckBatch::new(),
-            last_child: LastChild { root: RootId::NONE, link: LinkId::default(), at: usize::MAX },
+            last_link: LinkId::NOWHERE,
             held_untracked: 0,
             spare_mail: Vec::new(),
-            staging: Staging::default(),
             targets: Vec::new(),
             chosen: Vec::new(),
             anchors: Vec::new(),
@@ -91,31 +89,25 @@ impl Collector {
         }
     }
 
-    pub(crate) fn find_outlet<T: Tuple>(&self, name: &str) -> Result<usize, EmitError> {
-        let streams = &self.context.run.graph.streams[self.context.component().streams.clone()];
-        let found =
-            streams.iter().position(|it| it.type_id == TypeId::of::<T>() && it.name == name);
-        found.ok_or_else(|| EmitError::UnknownStream(name.into()))
+    pub(super) fn find_outlet<T: Tuple>(&self, name: &str) -> Result<u16, EmitError> {
+        let graph = &self.context.run.graph;
+        let stream = graph.find_stream(self.context.identity.component, name);
+        let stream = stream.filter(|&stream| graph.streams[stream].type_id == TypeId::of::<T>());
+        let outlet = stream.map(|stream| (stream - self.context.component().streams.start) as u16);
+        outlet.ok_or_else(|| EmitError::UnknownStream(name.into()))
     }
 
-    pub(crate) fn forget_last_child(&mut self) {
-        self.last_child.forget();
-    }
-
+    #[inline]
     pub(crate) fn end_turn(&mut self, outbox: &mut Outbox) {
-        self.forget_last_child();
-        // An ack for no tree pushes the last real one out. A full batch is never left, so there is room.
-        self.acks.push(Anchor::NONE);
-        self.send_acks(outbox);
-        self.staging.trim();
+        if !self.acks.is_empty() {
+            // An ack for no tree pushes the last real one out. A full batch is never left, so there is room.
+            self.acks.push(Anchor::NONE);
+            self.send_acks(outbox);
+        }
     }
 
     pub(crate) fn share_metrics(&mut self) {
         self.counters.share(&self.counts);
-        if let Some(failure) = self.last_failure.take() {
-            tracing::debug!(task = ?self.context, %failure, "a tuple failed");
-            self.context.run.note_failure(self.context.task_id(), failure.to_string());
-        }
     }
 
     /// Counts the time from the turn's start to `now` as busy, and returns it.
@@ -132,11 +124,28 @@ impl Collector {
     }
 
     pub(crate) fn wait_for_spill(&mut self, outbox: &Outbox, link: LinkId) {
-        if outbox.spilled(link) > 0 && !self.blocked_on.contains(&link) {
-            self.counts.held_back += u64::from(self.blocked_on.is_empty());
-            self.blocked_on.push(link);
-            self.halted = true;
+        if outbox.spilled(link) > 0 && self.blocked_on.insert(link) {
+            self.counts.held_back += u64::from(self.blocked_on.len() == 1);
+            self.set_halted(true);
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_halted(&self) -> bool {
+        self.halted
+    }
+
+    fn set_halted(&mut self, halted: bool) {
+        self.halted = halted;
+        if halted {
+            self.bell.interrupt.set(true);
+        }
+    }
+
+    /// Whether the turn has to end after this call.
+    #[inline(always)]
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.bell.interrupt.is_raised()
     }
 
     #[inline]
@@ -156,7 +165,7 @@ impl Collector {
 
     pub(crate) fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
-        self.halted = paused || self.is_blocked() || self.holds_too_many();
+        self.set_halted(paused || self.is_blocked() || self.holds_too_many());
     }
 
     pub(crate) fn is_paused(&self) -> bool {
@@ -165,7 +174,7 @@ impl Collector {
 
     #[inline]
     pub(crate) fn source_task(&self) -> TaskId {
-        self.executing.source()
+        if self.executing.is_mixed() { self.mixed_sender } else { self.executing.source() }
     }
 
     pub(crate) fn source(&self) -> Option<Source<'_>> {

@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::LastChild;
-use crate::engine::ack::{Anchor, AnchorBytes, Anchoring, Mailbox, Signal};
+use crate::engine::ack::{Anchor, AnchorBytes, Anchoring, Mailbox, RootId, Signal};
 use crate::engine::base::Failure;
 use crate::engine::component::Collector;
 use crate::engine::flow::{Frame, LinkId, Outbox};
@@ -11,18 +10,12 @@ use crate::engine::flow::{Frame, LinkId, Outbox};
 impl Collector {
     #[inline(always)]
     pub(crate) fn ack(&mut self, outbox: &mut Outbox, ack: Anchor) {
-        let LastChild { root, link, at } = self.last_child;
-        if root == ack.root
-            && let Some(child) = outbox.anchor_at(link, at)
-        {
-            *child = Anchor::from_bytes(child).with_children(ack.edge).to_bytes();
-        } else if self.acks.push(ack) {
+        if outbox.fold_ack(self.last_link, ack).is_err() && self.acks.push(ack) {
             self.send_acks(outbox);
         }
     }
 
-    /// Acks a tuple that is in several trees.
-    #[cold]
+    /// Acks a tuple in all its trees.
     pub(crate) fn ack_all(&mut self, outbox: &mut Outbox, anchors: &[AnchorBytes], children: u64) {
         for anchor in anchors {
             self.ack(outbox, Anchor::from_bytes(anchor).with_children(children));
@@ -39,39 +32,52 @@ impl Collector {
         spilling.into_iter().for_each(|link| self.wait_for_spill(outbox, link));
     }
 
-    fn signal(&mut self, outbox: &mut Outbox, signal: Signal, anchor: Anchor) {
-        if let Some(link) = send(outbox, signal, &[anchor.to_bytes()]) {
+    fn signal(&mut self, outbox: &mut Outbox, signal: Signal, root: RootId) {
+        let edge = if signal == Signal::FailPermanently { Anchor::FAILED_PERMANENTLY } else { 0 };
+        if let Some(link) = send(outbox, signal, &[Anchor { root, edge }.to_bytes()]) {
             self.wait_for_spill(outbox, link);
         }
     }
 
     pub(crate) fn reset_timeout(&mut self, outbox: &mut Outbox, anchoring: Anchoring) {
-        anchoring
-            .each_root(|root| self.signal(outbox, Signal::ResetTimeout, Anchor { root, edge: 0 }));
-        self.forget_last_child();
+        anchoring.each_root(|root| self.signal(outbox, Signal::ResetTimeout, root));
         outbox.drain_spills();
     }
 
-    /// Books a tuple that `execute` did not ack: its receipt was `detached`, or it failed.
-    #[cold]
-    pub(crate) fn fail_or_hold(
+    /// Books a tuple whose receipt was detached.
+    pub(crate) fn hold(&mut self, anchors: &[AnchorBytes]) {
+        self.counts.pending += 1;
+        self.held_untracked += u64::from(anchors.is_empty());
+        self.set_halted(self.halted || self.holds_too_many());
+    }
+
+    /// Fails that many tuples, and the trees of `anchors`, which they are all in.
+    pub(crate) fn fail(
         &mut self,
         outbox: &mut Outbox,
+        tuples: u32,
         anchors: &[AnchorBytes],
-        detached: bool,
+        signal: Signal,
     ) {
-        let untracked = u64::from(anchors.is_empty());
-        if detached {
-            self.counts.pending += 1;
-            self.held_untracked += untracked;
-            self.halted |= self.holds_too_many();
-            return;
-        }
-        self.counts.failed += 1;
-        self.counts.dropped += untracked;
+        self.counts.failed += u64::from(tuples);
+        self.counts.dropped += if anchors.is_empty() { tuples.into() } else { 0 };
         for anchor in anchors {
-            self.signal(outbox, Signal::Fail, Anchor::from_bytes(anchor));
+            self.signal(outbox, signal, Anchor::from_bytes(anchor).root);
         }
+    }
+
+    /// Keeps an error of `execute` for the report and the spouts. It comes back only if it ends the task.
+    pub(crate) fn note_failure(&self, failure: Failure) -> Result<(), Failure> {
+        if failure.is_fatal() {
+            return Err(failure);
+        }
+        self.note_cause(failure.to_string());
+        Ok(())
+    }
+
+    fn note_cause(&self, cause: String) {
+        tracing::debug!(task = ?self.context, cause, "a tuple failed");
+        self.context.run.note_failure(self.context.task_id(), cause);
     }
 
     /// Books the records of `frame` after the first `read` as unreadable. Their trees time out.
@@ -81,19 +87,20 @@ impl Collector {
         self.counts.invalid += unread;
         self.counts.failed += unread;
         self.counts.dropped += if frame.header.is_tracked() { 0 } else { unread };
-        self.last_failure = Some(Failure::new(format!("invalid batch: {cause}")));
+        self.note_cause(format!("invalid batch: {cause}"));
     }
 
     /// Passes on what detached receipts have posted.
     pub(crate) fn collect_mail(&mut self, outbox: &mut Outbox, mailbox: &Mailbox) {
         let mut mail = mailbox.collect(std::mem::take(&mut self.spare_mail));
+        mail.cause.into_iter().for_each(|cause| self.note_cause(cause));
         for root in mail.resets {
-            self.signal(outbox, Signal::ResetTimeout, Anchor { root, edge: 0 });
+            self.signal(outbox, Signal::ResetTimeout, root);
         }
         for (signal, anchor) in mail.verdicts.drain(..) {
             match signal {
                 Signal::Ack => self.ack(outbox, anchor),
-                _ => self.signal(outbox, signal, anchor),
+                _ => self.signal(outbox, signal, anchor.root),
             }
         }
         self.spare_mail = mail.verdicts;

@@ -6,7 +6,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Error;
+use crate::error::Error;
+use crate::medium::Obstacle;
+use crate::segment::Layout;
 use crate::wire::{MAX_MESSAGE_BYTES, Protocol};
 
 /// The settings of a context and of every connection it makes.
@@ -74,6 +76,17 @@ pub struct Config {
     /// For the lowest latency, set it above the usual gap between messages and give the receiver a core
     /// of its own. Where cores are scarce, set it to zero.
     pub spin: Duration,
+    /// Whether messages between processes on one host go through shared memory. Default: off.
+    pub shared_memory: SharedMemory,
+    /// The size of a client's loan area in shared memory, up to 1 GiB. Default: 8 MiB.
+    ///
+    /// Allow for the large messages that are being filled, waiting and being read at one time: four of the
+    /// largest keep both ends busy. A loan that is larger than the area is copied. All of it is allocated when
+    /// the client connects, so set it to zero for many clients that send only small messages.
+    pub loan_bytes: usize,
+    /// The most shared memory that a server maps for all its clients. Each takes its `loan_bytes`, and a ring
+    /// of about its `send_buffer_bytes`, but at most 1 MiB. Default: 512 MiB, enough for 56 with the defaults.
+    pub max_shared_memory_bytes: usize,
     /// Looks host names up, anew for each attempt. Default: the system's resolver.
     pub resolver: Resolver,
     /// Mutual TLS around every connection. Default: none.
@@ -101,6 +114,9 @@ impl Default for Config {
             max_backoff: Duration::from_secs(1),
             linger: Duration::from_secs(1),
             spin: Duration::from_micros(50),
+            shared_memory: SharedMemory::Off,
+            loan_bytes: 8 << 20,
+            max_shared_memory_bytes: 512 << 20,
             resolver: Resolver::default(),
             #[cfg(feature = "tls")]
             tls: None,
@@ -123,12 +139,46 @@ impl Config {
             ("min_backoff", timer.contains(&self.min_backoff), timer_rule),
             ("max_backoff", timer.contains(&self.max_backoff), timer_rule),
             ("max_backoff", self.max_backoff >= self.min_backoff, "at least min_backoff"),
+            ("loan_bytes", self.loan_bytes <= Layout::MAX_PART_BYTES, "at most 1 GiB"),
+            (
+                "shared_memory",
+                self.shared_memory != SharedMemory::Required || self.check_shared_memory().is_ok(),
+                "off or when possible with TLS, with Storm's protocol, and on systems other than Linux",
+            ),
         ];
         match rules.into_iter().find(|&(_, holds, _)| !holds) {
             Some((setting, _, rule)) => Err(Error::Config { setting, rule }),
             None => Ok(()),
         }
     }
+
+    /// What rules shared memory out for every peer, if anything does.
+    pub(crate) fn check_shared_memory(&self) -> Result<(), Obstacle> {
+        match self {
+            Self { shared_memory: SharedMemory::Off, .. } => Err(Obstacle::Off),
+            Self { protocol: Protocol::Storm, .. } => Err(Obstacle::StormProtocol),
+            #[cfg(feature = "tls")]
+            Self { tls: Some(_), .. } => Err(Obstacle::Tls),
+            _ if cfg!(target_os = "linux") => Ok(()),
+            _ => Err(Obstacle::Unsupported),
+        }
+    }
+}
+
+/// Whether a connection's messages go through shared memory, in place of its socket.
+///
+/// They can if both ends have it on, and run on one Linux host, in one network namespace and as one user, with no
+/// proxy or TLS between them. [`PeerStats::medium`](crate::PeerStats::medium) tells how each connection came out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SharedMemory {
+    /// Never, so that a packet capture sees every message.
+    #[default]
+    Off,
+    /// Where they can. Other connections stay on TCP.
+    WhenPossible,
+    /// Always. Other connections are refused with [`Reason::SharedMemoryRequired`](crate::Reason::SharedMemoryRequired).
+    Required,
 }
 
 /// Who does a context's I/O.

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::loan::Loan;
 use crate::slab::copy_of;
+use crate::wire::{MAX_MESSAGE_BYTES, Protocol};
 use crate::{
     Batch, BatchError, CloseReport, Config, Error, Event, Handshake, Message, PeerId, RecvError,
     SendError, Stats,
@@ -104,6 +106,23 @@ pub trait IConnection: Send {
     ) -> Result<(), SendError> {
         let _ = (task, max_len, fill);
         Err(SendError::ReceiveOnly)
+    }
+
+    /// Borrows an aligned buffer of `len` bytes, to fill and pass to [`send_loan`](Self::send_loan). It waits up to
+    /// `timeout` for room, and then answers [`SendError::Full`].
+    ///
+    /// Over shared memory and in process, the receiver reads these very bytes. Over shared memory they come out of
+    /// [`Config::loan_bytes`] until the receiver drops its last view, so one that keeps its views holds this call up.
+    fn loan(&mut self, len: usize, timeout: Duration) -> Result<Loan, SendError> {
+        let _ = timeout;
+        Protocol::Native.check(0, len, MAX_MESSAGE_BYTES)?;
+        Ok(Loan::allocate(len))
+    }
+
+    /// Sends a loan to `task`. Its room was granted with it, so this crate's transports neither block nor answer
+    /// [`SendError::Full`] here.
+    fn send_loan(&mut self, task: u32, loan: Loan) -> Result<(), SendError> {
+        self.send_bytes(task, loan.into())
     }
 
     /// Writes what is buffered now, waits up to `timeout` for the rest to go, and says whether the

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io;
 use std::net::SocketAddr;
 
+use crate::medium::{Medium, Obstacle};
 use crate::wire::DecodeError;
 use crate::{Handshake, Mismatch};
 
@@ -30,6 +31,8 @@ pub enum Event {
         address: SocketAddr,
         /// On a server, what the client presented. Storm's protocol has no handshake.
         handshake: Option<Handshake>,
+        /// What carries its messages.
+        medium: Medium,
     },
     /// A connection that was up has ended.
     Down {
@@ -55,7 +58,7 @@ pub enum Event {
 impl Event {
     /// An [`Up`](Self::Up), for a transport of your own.
     pub fn up(peer: PeerId, address: SocketAddr, handshake: Option<Handshake>) -> Self {
-        Self::Up { peer, address, handshake }
+        Self::Up { peer, address, handshake, medium: Medium::Unspecified }
     }
 }
 
@@ -105,6 +108,9 @@ pub enum Reason {
     /// The server ended the connection for a reason of its own, which this is the text of.
     #[error("the server says: {}", .0.escape_debug())]
     Rejected(String),
+    /// One end requires shared memory, and this stands in the way.
+    #[error("shared memory is required, but {0}")]
+    SharedMemoryRequired(Obstacle),
 }
 
 impl Reason {
@@ -131,6 +137,7 @@ impl Reason {
             Self::SaslUnsupported => "sasl_unsupported",
             Self::Tls(_) => "tls",
             Self::Rejected(_) => "rejected",
+            Self::SharedMemoryRequired(_) => "shared_memory_required",
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use crate::{Batch, Message, PAYLOAD_ALIGN, RecvError};
+use crate::segment::View;
+use crate::{Batch, Message, PAYLOAD_ALIGN, PeerId, RecvError};
 
 /// The messages that have been read. Once it is full, its server reads no more.
 pub(crate) struct Inbox {
@@ -23,6 +24,11 @@ impl Inbox {
     pub(crate) fn push(&mut self, message: Message) {
         self.bytes += footprint(message.payload.len());
         self.batch.push(message);
+    }
+
+    pub(crate) fn push_view(&mut self, task: u32, peer: PeerId, view: View) {
+        self.bytes += footprint(view.as_ref().len());
+        self.batch.push_view(task, peer, view);
     }
 
     /// Swaps everything for the caller's empty batch, whose storage is filled next.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
-use crate::{Event, Handshake, Mismatch, PeerId, Reason, Stats};
+use crate::{Event, Handshake, Medium, Mismatch, PeerId, Reason, Stats};
 
 const MAX_EVENTS: usize = 4096;
 /// An event can hold a handshake of several MiB, and a refused client causes one with each retry.
@@ -20,11 +20,16 @@ pub(crate) struct Journal {
 
 impl Journal {
     /// Records a connection that has come up, and names it.
-    pub(crate) fn up(&mut self, address: SocketAddr, handshake: Option<Handshake>) -> PeerId {
+    pub(crate) fn up(
+        &mut self,
+        address: SocketAddr,
+        handshake: Option<Handshake>,
+        medium: Medium,
+    ) -> PeerId {
         self.stats.connections += 1;
         let peer = PeerId(self.stats.connections);
-        tracing::debug!(%peer, %address, "peer up");
-        self.push(Event::Up { peer, address, handshake });
+        tracing::debug!(%peer, %address, %medium, "peer up");
+        self.push(Event::Up { peer, address, handshake, medium });
         peer
     }
 
@@ -104,8 +109,8 @@ mod tests {
         for (topology_len, pushed, kept) in [(1, 5000, 4096), (3 << 20, 8, 5)] {
             let mut journal = Journal::default();
             for _ in 0..pushed {
-                journal
-                    .up(([127, 0, 0, 1], 1).into(), Some(Handshake::new("t".repeat(topology_len))));
+                let handshake = Handshake::new("t".repeat(topology_len));
+                journal.up(([127, 0, 0, 1], 1).into(), Some(handshake), Medium::InProcess);
             }
             assert_eq!(journal.stats.events_dropped, pushed - kept);
             let oldest = PeerId(pushed - kept + 1);

@@ -5,6 +5,8 @@
 //! [`Config`], and start their documentation with an example. A transport of your own can be put to
 //! the same [`conformance`] suite.
 //!
+//! Between processes on one host, a `TcpContext` can move its messages through [`SharedMemory`].
+//!
 //! Beneath them, [`wire`] has the codecs with no I/O. For two threads that need no more than a
 //! queue, there are the lock-free [`ring`] and its [`wake`] doorbell.
 //!
@@ -19,10 +21,15 @@ mod event;
 mod handshake;
 mod inbox;
 mod journal;
+mod loan;
 mod local;
+mod medium;
 mod message;
 mod reassembly;
 pub mod ring;
+mod segment;
+#[doc(hidden)]
+pub mod shm;
 mod slab;
 #[doc(hidden)]
 pub mod staging;
@@ -33,12 +40,14 @@ pub mod wake;
 pub mod wire;
 
 pub use bytes::Bytes;
-pub use config::{Config, Driver, Resolver, WhenFull};
+pub use config::{Config, Driver, Resolver, SharedMemory, WhenFull};
 pub use contract::{IConnection, IContext};
 pub use error::{BatchError, Error, RecvError, SendError};
 pub use event::{Event, PeerId, Reason};
 pub use handshake::{Handshake, Mismatch, Role};
+pub use loan::Loan;
 pub use local::{LocalContext, LocalNetwork};
+pub use medium::{Medium, Obstacle};
 pub use message::{Batch, Message, MessageRef, PAYLOAD_ALIGN};
 pub use stats::{CloseReport, Dropped, PeerStats, Stats};
 pub use tcp::TcpContext;

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::PeerId;
+use crate::event::PeerId;
+use crate::segment::View;
 
 /// Every received payload that is not empty starts at a multiple of this address.
 pub const PAYLOAD_ALIGN: usize = 16;
@@ -38,14 +39,19 @@ pub struct MessageRef<'a> {
     pub peer: PeerId,
     /// Its aligned payload.
     pub payload: &'a [u8],
-    buffer: &'a Bytes,
+    run: &'a Run,
 }
 
 impl MessageRef<'_> {
-    /// A message that outlives the batch. It shares the buffer: nothing is copied or allocated.
+    /// A message that outlives the batch. It shares the buffer: nothing is copied, and nothing is
+    /// allocated but a few words for a payload that lies in shared memory.
     #[inline]
     pub fn to_message(&self) -> Message {
-        Message::new(self.task, self.peer, self.buffer.slice_ref(self.payload))
+        let payload = match self.run {
+            Run::Received(buffer) => buffer.slice_ref(self.payload),
+            Run::Loaned(view) => Bytes::from_owner(view.clone()),
+        };
+        Message::new(self.task, self.peer, payload)
     }
 }
 
@@ -55,8 +61,33 @@ impl MessageRef<'_> {
 /// counts one each.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    runs: Vec<(PeerId, Bytes)>,
+    runs: Vec<(PeerId, Run)>,
     entries: Vec<Entry>,
+}
+
+/// Bytes that hold one or more messages of one peer.
+#[derive(Clone, Debug)]
+enum Run {
+    Received(Bytes),
+    /// One whole payload, in shared memory.
+    Loaned(View),
+}
+
+impl Run {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Received(buffer) => buffer,
+            Self::Loaned(view) => view.as_ref(),
+        }
+    }
+}
+
+/// How long a batch was at some moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    pub(crate) messages: usize,
+    runs: usize,
 }
 
 /// Where a message lies in one of the batch's runs.
@@ -103,9 +134,17 @@ impl Batch {
     /// # Panics
     /// If its payload is 4 GiB or more, which no transport delivers.
     pub fn push(&mut self, message: Message) {
-        let len = u32::try_from(message.payload.len()).expect("a payload is below 4 GiB");
-        self.entries.push(Entry { task: message.task, run: self.runs.len() as u32, start: 0, len });
-        self.runs.push((message.peer, message.payload));
+        self.push_run(message.task, message.peer, Run::Received(message.payload));
+    }
+
+    pub(crate) fn push_view(&mut self, task: u32, peer: PeerId, view: View) {
+        self.push_run(task, peer, Run::Loaned(view));
+    }
+
+    fn push_run(&mut self, task: u32, peer: PeerId, run: Run) {
+        let len = u32::try_from(run.bytes().len()).expect("a payload is below 4 GiB");
+        self.entries.push(Entry { task, run: self.runs.len() as u32, start: 0, len });
+        self.runs.push((peer, run));
     }
 
     /// Drops the messages, which frees their buffers for reuse.
@@ -127,19 +166,29 @@ impl Batch {
     }
 
     pub(crate) fn end_run(&mut self, peer: PeerId, run: Bytes) {
-        self.runs.push((peer, run));
+        self.runs.push((peer, Run::Received(run)));
+    }
+
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { messages: self.entries.len(), runs: self.runs.len() }
+    }
+
+    /// Drops the messages that were appended since `mark`.
+    pub(crate) fn roll_back(&mut self, mark: Mark) {
+        self.entries.truncate(mark.messages);
+        self.runs.truncate(mark.runs);
     }
 
     /// Reserves room for an ordinary load, so that a steady stream stops allocating early.
     pub(crate) fn reserve_usual(&mut self) {
         self.entries.reserve(4096);
-        self.runs.reserve(256);
+        self.runs.reserve(512);
     }
 
     #[inline]
     fn view(&self, entry: &Entry) -> MessageRef<'_> {
-        let (peer, buffer) = &self.runs[entry.run as usize];
-        let payload = &buffer[entry.start as usize..][..entry.len as usize];
-        MessageRef { task: entry.task, peer: *peer, payload, buffer }
+        let (peer, run) = &self.runs[entry.run as usize];
+        let payload = &run.bytes()[entry.start as usize..][..entry.len as usize];
+        MessageRef { task: entry.task, peer: *peer, payload, run }
     }
 }

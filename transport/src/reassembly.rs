@@ -30,6 +30,11 @@ pub(crate) struct Reassembly {
 }
 
 impl Reassembly {
+    /// For native frames from the first byte on. A preamble is what aligns their payloads in other streams.
+    pub(crate) fn without_preamble() -> Self {
+        Self { stream: Slab::starting_at(native::PREAMBLE_LEN), ..Self::default() }
+    }
+
     /// The stream from its first frame that is not yet delivered.
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {

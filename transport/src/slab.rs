@@ -85,6 +85,11 @@ pub(crate) struct Slab {
 }
 
 impl Slab {
+    /// For a stream whose first byte counts as being at `offset`.
+    pub(crate) fn starting_at(offset: usize) -> Self {
+        Self { phase: offset % PAYLOAD_ALIGN, ..Self::default() }
+    }
+
     /// The bytes that are committed and not yet taken.
     #[inline]
     pub(crate) fn filled(&self) -> &[u8] {
@@ -114,7 +119,11 @@ impl Slab {
 
     /// Hands out the first `len` filled bytes.
     pub(crate) fn take(&mut self, len: usize) -> Bytes {
-        let front = self.block.rest.split_to(len).freeze();
+        self.take_mut(len).freeze()
+    }
+
+    fn take_mut(&mut self, len: usize) -> BytesMut {
+        let front = self.block.rest.split_to(len);
         self.filled -= len;
         self.phase = (self.phase + len) % PAYLOAD_ALIGN;
         // A block made for one huge message should go when the message does.
@@ -134,8 +143,15 @@ impl Slab {
     ) -> Bytes {
         let space = self.space(max_len.next_multiple_of(PAYLOAD_ALIGN), pool);
         let len = fill_payload(&mut space[..max_len], fill);
-        self.commit(len.next_multiple_of(PAYLOAD_ALIGN));
-        let mut payload = self.take(self.filled);
+        self.lend(len, pool).freeze()
+    }
+
+    /// The same, for its holder to fill.
+    pub(crate) fn lend(&mut self, len: usize, pool: &mut Pool) -> BytesMut {
+        let padded_len = len.next_multiple_of(PAYLOAD_ALIGN);
+        self.space(padded_len, pool);
+        self.commit(padded_len);
+        let mut payload = self.take_mut(padded_len);
         payload.truncate(len);
         payload
     }

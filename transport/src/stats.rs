@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 
-use crate::{Message, PeerId, Reason};
+use crate::{Medium, Message, PeerId, Reason};
 
 /// A connection's counters, in messages unless named otherwise.
 ///
@@ -16,9 +16,9 @@ use crate::{Message, PeerId, Reason};
 pub struct Stats {
     /// Sends that returned `Ok`.
     pub accepted: u64,
-    /// Handed whole to the network.
+    /// Handed whole to the network, or taken out of shared memory by the server.
     pub written: u64,
-    /// Waiting in the send buffer.
+    /// Waiting in the send buffer, or in shared memory.
     pub queued: u64,
     /// Accepted, and certain never to arrive.
     pub dropped: Dropped,
@@ -32,6 +32,8 @@ pub struct Stats {
     pub received_bytes: u64,
     /// How much of the send or receive buffer is in use.
     pub buffered_bytes: usize,
+    /// How much shared memory is mapped. A received view or a loan keeps its connection's mapped after the end.
+    pub mapped_bytes: usize,
     /// The connections that are up.
     pub peers: Vec<PeerStats>,
     /// How many connections have ever come up.
@@ -54,7 +56,7 @@ pub struct Stats {
 pub struct Dropped {
     /// The send buffer was full, under [`WhenFull::Drop`](crate::WhenFull::Drop).
     pub full: u64,
-    /// The connection broke with the message partly written.
+    /// The connection broke with the message partly written, or in shared memory and not yet taken.
     pub interrupted: u64,
     /// Still queued at close, and handed back in [`CloseReport::unsent`].
     pub closed: u64,
@@ -77,12 +79,14 @@ pub struct PeerStats {
     pub address: SocketAddr,
     /// Messages written to it by a client, or read from it by a server.
     pub messages: u64,
+    /// What carries them.
+    pub medium: Medium,
 }
 
 impl PeerStats {
     /// The counters of a connection that has carried `messages`.
     pub fn new(peer: PeerId, address: SocketAddr, messages: u64) -> Self {
-        Self { peer, address, messages }
+        Self { peer, address, messages, medium: Medium::Unspecified }
     }
 }
 

@@ -3,6 +3,9 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+/// Ample time for a store on another core to become visible with no fence. The poll counts in milliseconds.
+pub(crate) const STORE_VISIBLE_WITHIN: Duration = Duration::from_millis(1);
+
 /// When a wait ends. Zero and endless timeouts never read the clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Deadline {

@@ -1,4 +1,4 @@
-//! Loom models of the ring, the doorbell and the staging buffer. Run with `RUSTFLAGS="--cfg loom"`.
+//! Loom models of the ring, the doorbell, the staging buffer and shared memory. Run with `RUSTFLAGS="--cfg loom"`.
 #![cfg(loom)]
 
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::task::{Wake, Waker};
 
 use loom::thread;
 use microburst_transport::ring::{self, Consumer, PeekError, Producer, ReserveError};
+use microburst_transport::shm::testbed::{self, Receiving, Sending};
 use microburst_transport::staging;
 use microburst_transport::wake::Doorbell;
 
@@ -53,6 +54,15 @@ struct Parker {
     changed: loom::sync::Condvar,
 }
 
+impl Parker {
+    fn park(&self) {
+        let mut token = self.token.lock().unwrap();
+        while !std::mem::take(&mut *token) {
+            token = self.changed.wait(token).unwrap();
+        }
+    }
+}
+
 impl Wake for Parker {
     fn wake(self: Arc<Self>) {
         *self.token.lock().unwrap() = true;
@@ -72,10 +82,7 @@ impl Sleeper {
             if done() {
                 return self.bell.retract_sleep();
             }
-            let mut token = self.parker.token.lock().unwrap();
-            while !std::mem::take(&mut *token) {
-                token = self.parker.changed.wait(token).unwrap();
-            }
+            self.parker.park();
             self.bell.retract_sleep();
         }
     }
@@ -206,5 +213,107 @@ fn each_staged_frame_is_taken_once_whenever_the_buffer_is_closed() {
         let locked = &mut *shared.lock().unwrap();
         take(locked);
         assert_eq!(locked.1, [[1; 16], [2; 16], [3; 16], [4; 16]].concat());
+    });
+}
+
+/// One end of shared memory, with what it sleeps on.
+struct End<T>(T, Arc<Parker>);
+
+/// A ring of 128 bytes, and room for one loan.
+fn shared_memory() -> (End<Sending>, End<Receiving>) {
+    let [writer, reader] = [(); 2].map(|()| Arc::new(Parker::default()));
+    let (sending, receiving) =
+        testbed::pair(128, 128, writer.clone().into(), reader.clone().into());
+    (End(sending, writer), End(receiving, reader))
+}
+
+impl End<Sending> {
+    fn until<T>(&mut self, mut attempt: impl FnMut(&mut Sending) -> Option<T>) -> T {
+        attempt(&mut self.0).unwrap_or_else(|| {
+            loop {
+                self.0.announce_sleep();
+                match attempt(&mut self.0) {
+                    Some(outcome) => return outcome,
+                    None => self.1.park(),
+                }
+            }
+        })
+    }
+}
+
+impl End<Receiving> {
+    /// Sleeps until `count` messages have come, and drops each view once it is copied.
+    fn receive(&mut self, count: usize) -> Vec<Vec<u8>> {
+        let mut payloads = Vec::new();
+        while payloads.len() < count {
+            self.0.announce_sleep();
+            if !self.0.has_input() {
+                self.1.park();
+                continue;
+            }
+            let (batch, error) = self.0.receive();
+            assert_eq!(error, None);
+            payloads.extend(batch.iter().map(|message| message.payload.to_vec()));
+        }
+        payloads
+    }
+}
+
+/// Both ends sleep in these, which makes the search far wider.
+fn model_sleepers(scenario: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(2);
+    builder.check(scenario);
+}
+
+#[test]
+fn shared_frames_cross_the_wrap_while_both_ends_sleep_and_wake() {
+    model_sleepers(|| {
+        // Frames of 80 bytes: the second straddles the ring's end, and has to wait for room.
+        let (mut writer, mut reader) = shared_memory();
+        let sender = thread::spawn(move || {
+            for byte in [1, 2] {
+                writer.0.send(0, &[byte; 70]);
+                writer.until(|it| (it.flush() == Ok(0)).then_some(()));
+            }
+            writer
+        });
+        assert_eq!(reader.receive(2), [[1; 70], [2; 70]]);
+        assert_eq!(sender.join().unwrap().0.seal().confirmed, 2);
+    });
+}
+
+#[test]
+fn a_loan_is_refilled_only_after_its_last_view_and_its_return_wakes_the_sender() {
+    model_sleepers(|| {
+        let (mut writer, mut reader) = shared_memory();
+        let sender = thread::spawn(move || {
+            for byte in [1, 2] {
+                let mut loan = writer.until(|it| it.lend(16));
+                loan.fill(byte);
+                writer.0.send_loan(0, loan).unwrap();
+            }
+        });
+        assert_eq!(reader.receive(2), [[1; 16], [2; 16]]);
+        sender.join().unwrap();
+    });
+}
+
+#[test]
+fn a_seal_counts_exactly_what_the_reader_delivers() {
+    model(|| {
+        let (End(mut sending, _), End(mut receiving, _)) = shared_memory();
+        let sender = thread::spawn(move || {
+            (0..2).for_each(|task| sending.send(task, b"racing"));
+            sending.seal()
+        });
+        let (first, error) = receiving.receive();
+        let stats = sender.join().unwrap();
+        let late = if error.is_none() { receiving.receive().0.len() } else { 0 };
+        let delivered = first.len() as u64;
+        assert_eq!(
+            (stats.confirmed, stats.dropped.interrupted, late),
+            (delivered, 2 - delivered, 0)
+        );
     });
 }

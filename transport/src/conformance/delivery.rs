@@ -88,6 +88,36 @@ pub fn every_way_to_send_and_receive_keeps_one_order(factory: Factory<'_>) {
     assert!(received.iter().map(|message| &message.payload).eq(&sent));
 }
 
+/// Made before or after connecting, sent in another order than they were made, shortened or dropped.
+pub fn loans_arrive_unchanged_and_in_order(factory: Factory<'_>) {
+    let mut rig = Rig::with(factory, |config| config.loan_bytes = 1 << 20);
+    let (mut server, mut client) = (rig.bind(), rig.connect());
+    for len in [100, 0, 1, 100, 70_001, 200_000, 1_500_000, 17] {
+        let [mut first, unsent, mut second] =
+            [(); 3].map(|()| client.loan(len, PATIENCE).expect("loan"));
+        assert!(
+            first.len() == len && (len == 0 || first.as_ptr().addr().is_multiple_of(PAYLOAD_ALIGN))
+        );
+        first.copy_from_slice(&pattern(1, len));
+        second.copy_from_slice(&pattern(2, len));
+        second.truncate(len / 2);
+        drop(unsent);
+        client.send_loan(1, second).expect("send_loan");
+        client.send(2, b"between").expect("send");
+        client.send_loan(3, first).expect("send_loan");
+        for (task, payload) in
+            [(1, pattern(2, len / 2)), (2, b"between".into()), (3, pattern(1, len))]
+        {
+            let message = recv(&mut server);
+            assert!(message.task == task && message.payload == payload, "a loan of {len} bytes");
+        }
+    }
+    assert!(matches!(client.loan(usize::MAX, PATIENCE), Err(SendError::TooLarge { .. })));
+    let late = client.loan(100, PATIENCE).expect("loan");
+    assert!(client.close(PATIENCE).is_clean());
+    assert_eq!(client.send_loan(4, late), Err(SendError::Closed));
+}
+
 /// Nothing is accepted with the error, and the buffer is of use again once it has drained.
 pub fn a_full_buffer_refuses_and_recovers(factory: Factory<'_>) {
     let mut rig = Rig::with(factory, |config| {

@@ -47,6 +47,7 @@ macro_rules! for_each_check {
             messages_arrive_in_order,
             early_messages_wait_for_the_server,
             every_way_to_send_and_receive_keeps_one_order,
+            loans_arrive_unchanged_and_in_order,
             a_full_buffer_refuses_and_recovers,
             dropped_messages_are_counted,
             a_slow_receiver_blocks_its_sender,

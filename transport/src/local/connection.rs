@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::LocalNetwork;
 use super::registry::{Id, entry};
 use crate::inbox::{Cursor, Reading};
+use crate::loan::Loan;
 use crate::slab::copy_of;
 use crate::wait::Deadline;
 use crate::{
@@ -65,6 +66,27 @@ impl IConnection for Sender {
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> Result<(), SendError> {
         self.submit(task, max_len, WhenFull::Error, fill)
+    }
+
+    fn loan(&mut self, len: usize, timeout: Duration) -> Result<Loan, SendError> {
+        self.config.protocol.check(0, len, self.config.max_message_bytes)?;
+        let outcome = self.network.block_on(Deadline::after(timeout), |registry| {
+            let client = entry(&mut registry.clients, self.id);
+            if client.end.is_open {
+                client.has_room(len).then(|| Ok(client.lend(len)))
+            } else {
+                Some(Err(SendError::Closed))
+            }
+        });
+        outcome.unwrap_or(Err(SendError::Full))
+    }
+
+    fn send_loan(&mut self, task: u32, loan: Loan) -> Result<(), SendError> {
+        self.config.protocol.check(task, loan.len(), self.config.max_message_bytes)?;
+        self.network.change(|registry| {
+            let is_open = registry.clients[&self.id].end.is_open;
+            is_open.then(|| registry.enqueue(self.id, task, loan.into())).ok_or(SendError::Closed)
+        })
     }
 
     fn flush(&mut self, timeout: Duration) -> Result<bool, SendError> {

@@ -107,7 +107,7 @@ impl fmt::Debug for LocalNetwork {
 /// A context on a [`LocalNetwork`].
 ///
 /// A message moves during the call that makes room for it, so a run on one thread is repeatable.
-/// The settings for drivers, sockets, timeouts and TLS have no effect.
+/// The settings for drivers, sockets, timeouts, TLS and shared memory have no effect.
 #[derive(Debug)]
 pub struct LocalContext {
     id: Id,

@@ -9,6 +9,8 @@ use bytes::Bytes;
 
 use crate::inbox::{Inbox, Reading, footprint};
 use crate::journal::Journal;
+use crate::loan::{Loan, Memory};
+use crate::medium::Medium;
 use crate::slab::{Pool, Slab};
 use crate::{Config, Error, Handshake, Message, PeerId, PeerStats, Reason, Stats};
 
@@ -77,15 +79,24 @@ impl End {
     }
 }
 
+impl Pairing {
+    fn stats(&self, peer: PeerId, address: SocketAddr) -> PeerStats {
+        PeerStats { peer, address, messages: self.messages, medium: Medium::InProcess }
+    }
+}
+
 impl Client {
+    pub(super) fn lend(&mut self, len: usize) -> Loan {
+        Loan(Memory::Heap(self.slab.lend(len, &mut self.pool)))
+    }
+
     pub(super) fn has_room(&self, len: usize) -> bool {
         self.queue.is_empty()
             || self.queued_bytes + footprint(len) <= self.end.config.send_buffer_bytes
     }
 
     pub(super) fn stats(&self) -> Stats {
-        let peer =
-            |pairing: &Pairing| PeerStats::new(pairing.peers.0, self.end.address, pairing.messages);
+        let peer = |pairing: &Pairing| pairing.stats(pairing.peers.0, self.end.address);
         Stats {
             queued: self.queue.len() as u64,
             buffered_bytes: self.queued_bytes,
@@ -162,7 +173,7 @@ impl Registry {
         id
     }
 
-    /// Queues a message for which the client has room, and passes it on if it can.
+    /// Sends a message for which the client has room.
     pub(super) fn send(
         &mut self,
         id: Id,
@@ -172,6 +183,12 @@ impl Registry {
     ) {
         let client = entry(&mut self.clients, id);
         let payload = client.slab.payload(max_len, &mut client.pool, fill);
+        self.enqueue(id, task, payload);
+    }
+
+    /// Queues an aligned payload, and passes it on if it can.
+    pub(super) fn enqueue(&mut self, id: Id, task: u32, payload: Bytes) {
+        let client = entry(&mut self.clients, id);
         client.end.journal.stats.accepted += 1;
         client.queued_bytes += footprint(payload.len());
         client.queue.push_back((task, payload));
@@ -209,9 +226,7 @@ impl Registry {
             server.clients.iter().filter_map(|client| self.clients[client].pairing.as_ref());
         Stats {
             buffered_bytes: server.inbox.bytes,
-            peers: pairings
-                .map(|pairing| PeerStats::new(pairing.peers.1, CLIENT_ADDRESS, pairing.messages))
-                .collect(),
+            peers: pairings.map(|pairing| pairing.stats(pairing.peers.1, CLIENT_ADDRESS)).collect(),
             ..server.end.journal.stats.clone()
         }
     }
@@ -285,8 +300,8 @@ impl Registry {
             return client.journal.refused(client.address, reason);
         }
         let peers = (
-            client.journal.up(client.address, None),
-            server.journal.up(CLIENT_ADDRESS, Some(client.handshake.clone())),
+            client.journal.up(client.address, None, Medium::InProcess),
+            server.journal.up(CLIENT_ADDRESS, Some(client.handshake.clone()), Medium::InProcess),
         );
         *pairing =
             Some(Pairing { server: server_id, peers, messages: 0, reading: Reading::Allowed });

@@ -42,7 +42,7 @@ pub const ALIGN: usize = 16;
 const HEADER: usize = ALIGN;
 const CACHE_LINE: usize = 64;
 /// Far enough ahead to cover a transfer between distant cores at full speed.
-const PREFETCH_BYTES: usize = 2048;
+pub(crate) const PREFETCH_BYTES: usize = 2048;
 const MIN_CAPACITY: usize = 4 * HEADER;
 const MAX_CAPACITY: usize = 1 << 30;
 /// In place of a length: the next record is at the start of the buffer.

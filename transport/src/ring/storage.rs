@@ -43,6 +43,30 @@ impl Storage {
         }
     }
 
+    /// The bytes at `base`.
+    ///
+    /// # Safety
+    /// They are initialised, and stay readable and writable from any thread until `owner` is dropped.
+    #[cfg(all(target_os = "linux", not(loom)))]
+    pub(crate) unsafe fn over(base: NonNull<u8>, owner: impl Send + Sync + 'static) -> Self {
+        Self { base, _owner: Arc::new(Box::new(owner)) }
+    }
+
+    /// Copies the bytes at `at`, without making a reference to them.
+    ///
+    /// # Safety
+    /// The range is in bounds.
+    #[inline]
+    pub(crate) unsafe fn copy_to(&self, at: usize, buffer: &mut [u8]) {
+        if buffer.is_empty() {
+            return;
+        }
+        #[cfg(loom)]
+        self.cells(at, buffer.len()).for_each(|cell| cell.with(|_| ()));
+        // SAFETY: the caller vouches for the source, and a mutable slice overlaps nothing that is in use.
+        unsafe { self.base().add(at).copy_to_nonoverlapping(buffer.as_mut_ptr(), buffer.len()) };
+    }
+
     /// # Safety
     /// The range is in bounds, and nobody writes to it during `'a`, which the storage outlives.
     #[inline]

@@ -74,7 +74,9 @@ pub(super) enum Side<'a> {
 /// [`flush`](Self::flush)ed completely before messages are [written](Self::write), or the two would interleave.
 pub(super) struct Channel {
     stream: Box<dyn Stream>,
+    /// The peer's.
     pub(super) address: SocketAddr,
+    pub(super) local_address: SocketAddr,
     /// Events come on edges, so this holds from an event until a read finds the socket empty.
     readable: bool,
     /// The end of the stream may wait behind the data, and no further event will tell of it. That holds
@@ -95,6 +97,7 @@ impl Channel {
         side: Side<'_>,
         config: &Config,
     ) -> Result<Self, Reason> {
+        let local_address = socket.local_addr().map_err(io_failure)?;
         socket.set_nodelay(true).map_err(io_failure)?;
         // Storm's protocol has no heartbeats, so only this ends a connection to a vanished host.
         SockRef::from(&socket).set_keepalive(true).map_err(io_failure)?;
@@ -108,6 +111,7 @@ impl Channel {
         Ok(Self {
             stream,
             address,
+            local_address,
             readable: true,
             may_have_ended: true,
             owes_ack: false,

@@ -31,8 +31,11 @@ impl DirectRead {
 
     /// The socket to read in place of polling.
     pub(super) fn socket(&self, now: Instant) -> Option<Token> {
-        let is_fresh = self.polled_at.is_some_and(|at| now - at < POLL_GAP);
-        self.latest.filter(|_| is_fresh && self.streak >= STREAK)
+        self.latest.filter(|_| self.has_polled_within(POLL_GAP, now) && self.streak >= STREAK)
+    }
+
+    pub(super) fn has_polled_within(&self, gap: Duration, now: Instant) -> bool {
+        self.polled_at.is_some_and(|at| now - at < gap)
     }
 }
 

@@ -10,6 +10,7 @@ mod client;
 mod direct_read;
 mod endpoint;
 mod liveness;
+mod negotiation;
 mod plain;
 mod reactor;
 mod server;
@@ -29,7 +30,8 @@ use self::server::{Receiver, Server};
 use crate::wait::Deadline;
 use crate::{Config, Driver, Error, Handshake, IConnection, IContext, staging};
 
-/// Connections over TCP, in the native protocol or in Storm's.
+/// Connections over TCP, in the native protocol or in Storm's. With [`Config::shared_memory`], those within one host
+/// carry their messages through shared memory.
 ///
 /// ```
 /// use microburst_transport::{Config, Handshake, IContext, TcpContext};

@@ -22,11 +22,6 @@ impl Parser {
         Self { stage: Stage::Messages, ..Self::new(protocol, Direction::ToServer, usize::MAX) }
     }
 
-    /// Whether the stream is native, and at a place where messages may come.
-    pub(crate) fn expects_native_messages(&self) -> bool {
-        self.stage == Stage::Messages
-    }
-
     /// After a whole frame, the next call must start behind it.
     #[inline(always)]
     pub(crate) fn parse<'a>(&mut self, bytes: &'a [u8]) -> Result<Parsed<'a>, DecodeError> {

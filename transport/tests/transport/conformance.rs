@@ -9,6 +9,12 @@ fn tcp(driver: Driver, mut config: Config) -> Box<dyn IContext> {
     Box::new(TcpContext::new(config).unwrap())
 }
 
+#[cfg(target_os = "linux")]
+fn shared_memory(driver: Driver, mut config: Config) -> Box<dyn IContext> {
+    config.shared_memory = microburst_transport::SharedMemory::Required;
+    tcp(driver, config)
+}
+
 fn check_pausing(mut context: Box<dyn IContext>) {
     let mut server = context.bind(&handshake(), 0).unwrap();
     let port = server.local_addr().unwrap().port();
@@ -45,3 +51,7 @@ macro_rules! suite {
 suite!(local, |config| Box::new(LocalNetwork::new().context(config).unwrap()));
 suite!(tcp_background, |config| tcp(Driver::Background, config));
 suite!(tcp_caller, |config| tcp(Driver::Caller, config));
+#[cfg(target_os = "linux")]
+suite!(shared_memory_background, |config| shared_memory(Driver::Background, config));
+#[cfg(target_os = "linux")]
+suite!(shared_memory_caller, |config| shared_memory(Driver::Caller, config));

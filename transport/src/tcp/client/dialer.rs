@@ -60,6 +60,10 @@ impl Dialer {
         Deadline::At(self.deadline)
     }
 
+    pub(super) fn is_connecting(&self) -> bool {
+        matches!(self.stage, Stage::Connecting { .. })
+    }
+
     /// Abandons any attempt, and plans the next.
     pub(super) fn retry(&mut self, was_up_for: Duration, now: Instant) {
         self.backoff.was_up_for(was_up_for);

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod dialer;
+mod handle;
 mod outbound;
 mod send_buffer;
 mod sender;
@@ -18,13 +19,15 @@ use self::outbound::Outbound;
 use self::send_buffer::SendBuffer;
 pub(super) use self::sender::Sender;
 use super::channel::Flush;
-use super::endpoint::Endpoint;
+use super::endpoint::{Activity, Endpoint};
+use super::negotiation::Negotiator;
 use super::reactor::Io;
 use crate::journal::Journal;
+use crate::shm::ClientEnd;
 use crate::staging::Taker;
-use crate::wait::Deadline;
-use crate::wire::native::Hello;
-use crate::{Config, Error, Handshake, Reason, Stats};
+use crate::wait::{Deadline, STORE_VISIBLE_WITHIN};
+use crate::wire::native::{Hello, Offer};
+use crate::{Config, Error, Handshake, Reason, SharedMemory, Stats};
 
 /// The state behind a [`Sender`].
 ///
@@ -33,11 +36,12 @@ use crate::{Config, Error, Handshake, Reason, Stats};
 /// forward, and only an open client accepts messages.
 ///
 /// While the send buffer is not empty, something is bound to write it: a step that is due, the background
-/// flusher, or the socket's next event. Whoever makes it non-empty arranges that.
+/// flusher, the socket's next event, or new room in the ring. Whoever makes it non-empty arranges that.
 pub(super) struct Client {
     config: Arc<Config>,
     hello: Hello,
     dialer: Dialer,
+    negotiator: Negotiator,
     connection: Option<Outbound>,
     buffer: SendBuffer,
     /// The newest messages of a burst, which follow those in the buffer. It is open only while the client is
@@ -49,6 +53,8 @@ pub(super) struct Client {
     phase: Phase,
     /// The buffer has messages that wait for a step, and not for a socket.
     wants_step: bool,
+    /// The sender has asked for a loan in shared memory, and there was no room.
+    awaits_loan: bool,
     /// A sender writes by itself when the buffer has grown to this size.
     write_at_bytes: usize,
     last_write: Instant,
@@ -64,9 +70,6 @@ enum Phase {
 /// How much a sender in a burst gathers for one write.
 const WRITE_BYTES: usize = crate::slab::BLOCK_BYTES - 1024;
 
-/// Ample time for a store on another core to become visible. The poll counts in milliseconds.
-const RECHECK_DELAY: Duration = Duration::from_millis(1);
-
 impl Client {
     pub(super) fn new(
         io: Io,
@@ -79,11 +82,13 @@ impl Client {
         // The standard hasher's keys come from the system, so ids differ between processes too.
         let id = RandomState::new().hash_one(SystemTime::now());
         let hello = Hello::new(id, 0, config.silence_timeout, handshake);
-        if !hello.fits() {
+        let is_off = config.shared_memory == SharedMemory::Off;
+        if !hello.fits(if is_off { 0 } else { Offer::MAX_BYTES }) {
             return Err(Error::Config { setting: "the handshake", rule: "at most 4 MiB" });
         }
         Ok(Self {
             hello,
+            negotiator: Negotiator::new(io.clone(), config.clone()),
             dialer: Dialer::new(io, config.clone(), host, port, id),
             connection: None,
             buffer: SendBuffer::new(config.protocol, config.send_buffer_bytes),
@@ -92,17 +97,40 @@ impl Client {
             journal: Journal::default(),
             phase: Phase::Open,
             wants_step: false,
+            awaits_loan: false,
             write_at_bytes: WRITE_BYTES,
             last_write: Instant::now(),
             config,
         })
     }
 
-    fn stats(&self) -> Stats {
+    fn ring(&mut self) -> Option<&mut ClientEnd> {
+        self.connection.as_mut()?.ring.as_mut()
+    }
+
+    /// Brings the counters up to date with the ring, and returns how many messages wait in it.
+    fn count_ring(&mut self) -> u64 {
+        let Some(Outbound { ring: Some(ring), .. }) = &mut self.connection else { return 0 };
+        // A wrong receipt changes no counter. The next step ends the connection for it.
+        let _ = ring.update(&mut self.journal.stats);
+        ring.queued()
+    }
+
+    /// Whether shared memory has the room that the buffer or the sender has been waiting for.
+    fn has_gained_room(&mut self) -> bool {
+        let (has_backlog, awaits_loan) = (!self.buffer.is_empty(), self.awaits_loan);
+        self.ring().is_some_and(|ring| {
+            has_backlog && ring.is_writable() || awaits_loan && ring.has_returned_loans()
+        })
+    }
+
+    fn stats(&mut self) -> Stats {
+        let in_ring = self.count_ring();
         let staged = self.staging.peek();
         Stats {
             accepted: self.journal.stats.accepted + staged.count,
-            queued: self.buffer.messages() + staged.count,
+            queued: self.buffer.messages() + staged.count + in_ring,
+            mapped_bytes: self.negotiator.mapped_bytes(),
             buffered_bytes: self.buffer.bytes() + staged.bytes.len(),
             peers: self.connection.iter().filter_map(Outbound::stats).collect(),
             ..self.journal.stats.clone()
@@ -120,7 +148,7 @@ impl Client {
     /// The same for a step, which may run on another thread and miss the message that is being staged.
     fn take_staged_and_recheck(&mut self, now: Instant) {
         let recheck_at = match self.recheck_at {
-            _ if self.staging.is_open() => Deadline::At(now + RECHECK_DELAY),
+            _ if self.staging.is_open() => Deadline::At(now + STORE_VISIBLE_WITHIN),
             pending if pending > Deadline::At(now) => pending,
             _ => Deadline::Never,
         };
@@ -128,7 +156,7 @@ impl Client {
         self.recheck_at = recheck_at;
     }
 
-    /// Writes as much as the socket takes.
+    /// Writes as much as the connection takes.
     fn write(&mut self) -> Flush {
         let outcome = self
             .connection
@@ -151,7 +179,7 @@ impl Client {
     fn write_failed(&mut self, reason: Reason, now: Instant) {
         let Some(connection) = &mut self.connection else { return };
         connection.channel.read_to_end();
-        let reason = match connection.read(&mut self.journal, now) {
+        let reason = match connection.read(&self.negotiator, &mut self.journal, now) {
             Ok(()) | Err(Reason::Disconnected | Reason::Io(_)) => reason,
             Err(told) => told,
         };
@@ -171,7 +199,7 @@ impl Client {
             Ok(None) => {}
             Ok(Some(channel)) => {
                 self.hello.attempt += 1;
-                self.connection = Some(Outbound::new(channel, &self.hello, &self.config, now));
+                self.connection = Some(Outbound::new(channel, &self.hello, &self.negotiator, now));
             }
             Err(reason) => {
                 self.journal.unreachable(reason);
@@ -182,7 +210,7 @@ impl Client {
 
     fn exchange(&mut self, now: Instant) -> Result<(), Reason> {
         if let Some(connection) = &mut self.connection {
-            connection.read(&mut self.journal, now)?;
+            connection.read(&self.negotiator, &mut self.journal, now)?;
         }
         let before = self.buffer.bytes();
         let flush = self.write();
@@ -214,6 +242,9 @@ impl Endpoint for Client {
             Phase::Closing => {}
             Phase::Closed => return,
         }
+        if self.awaits_loan && self.ring().is_none_or(|ring| ring.has_returned_loans()) {
+            (self.awaits_loan, self.journal.news) = (false, true);
+        }
         if self.connection.is_none() {
             self.dial(now);
         }
@@ -235,6 +266,30 @@ impl Endpoint for Client {
         }
     }
 
+    fn activity(&self) -> Activity {
+        match &self.connection {
+            Some(Outbound { ring: Some(_), .. }) if self.buffer.is_empty() && !self.awaits_loan => {
+                Activity::RINGS
+            }
+            Some(Outbound { ring: Some(_), .. }) => Activity::RINGS | Activity::AWAITS_ROOM,
+            None if !self.dialer.is_connecting() => Activity::NONE,
+            _ => Activity::SOCKETS,
+        }
+    }
+
+    fn poll_rings(&mut self, now: Instant) {
+        if self.has_gained_room() {
+            self.step(now);
+        }
+    }
+
+    fn announce_sleep(&mut self) -> Deadline {
+        let is_waiting = self.activity().has(Activity::AWAITS_ROOM);
+        let until =
+            self.ring().filter(|_| is_waiting).map_or(Deadline::Never, ClientEnd::announce_sleep);
+        if self.has_gained_room() { Deadline::Now } else { until }
+    }
+
     fn take_news(&mut self) -> bool {
         std::mem::take(&mut self.journal.news)
     }
@@ -243,6 +298,7 @@ impl Endpoint for Client {
         if self.phase == Phase::Open {
             // A message that is staged after this is handed back by the sender's `close`.
             self.take_staged();
+            self.ring().inspect(|ring| ring.recall_writer());
             self.phase = Phase::Closing;
             self.step(now);
         }
@@ -252,6 +308,7 @@ impl Endpoint for Client {
     fn close_now(&mut self, now: Instant) {
         self.take_staged();
         self.phase = Phase::Closed;
+        self.count_ring();
         // A handshake that our own close cuts short is not counted as a failure.
         self.connection.take_if(|connection| !connection.is_up());
         if let Some(reason) = self.connection.as_ref().map(Outbound::close_reason) {

@@ -1,15 +1,20 @@
 //! One connection of a client, from its hello to its end.
 
+use std::mem;
 use std::time::{Duration, Instant};
 
 use super::send_buffer::SendBuffer;
 use crate::journal::Journal;
+use crate::medium::{Medium, Obstacle};
+use crate::shm::ClientEnd;
 use crate::tcp::channel::{Channel, Flush};
 use crate::tcp::liveness::Liveness;
+use crate::tcp::negotiation::{Attachment, Negotiator, Progress, UNEXPECTED_VERDICT};
+use crate::tcp::reactor::Watch;
 use crate::wait::Deadline;
 use crate::wire::native::{Control, Hello};
 use crate::wire::{DecodeError, Decoder, Direction, Frame};
-use crate::{Config, PeerId, PeerStats, Protocol, Reason};
+use crate::{PeerId, PeerStats, Protocol, Reason};
 
 /// A server has little to say, so a step reads no more than this.
 const READ_BYTES: usize = 4096;
@@ -22,7 +27,8 @@ const READS_PER_STEP: usize = 16;
 /// [`heartbeat`](Self::heartbeat) and perhaps [`send_goodbye`](Self::send_goodbye). An error from any of them,
 /// [`Reason::Closed`] included, is final, and goes to [`end`](Self::end).
 ///
-/// No message is written before it is up or after the goodbye, and `confirmed <= written` always holds.
+/// No message is written before it is up or after the goodbye, and `confirmed <= written` always holds. If the
+/// handshake agreed on shared memory, messages go to its `ring`, which keeps those counts in place of this.
 pub(super) struct Outbound {
     pub(super) channel: Channel,
     protocol: Protocol,
@@ -37,13 +43,26 @@ pub(super) struct Outbound {
     written: u64,
     confirmed: u64,
     sent_goodbye: bool,
+    /// The id in its hello.
+    client: u64,
+    /// Used up by the welcome.
+    negotiation: Progress,
+    medium: Medium,
+    pub(super) ring: Option<ClientEnd>,
+    _watch: Option<Watch>,
 }
 
 impl Outbound {
-    pub(super) fn new(mut channel: Channel, hello: &Hello, config: &Config, now: Instant) -> Self {
+    pub(super) fn new(
+        mut channel: Channel,
+        hello: &Hello,
+        negotiator: &Negotiator,
+        now: Instant,
+    ) -> Self {
+        let (config, (offer, negotiation)) = (negotiator.config(), negotiator.offer(&channel));
         if config.protocol == Protocol::Native {
             channel.queue(&Control::Preamble);
-            channel.queue(&Control::Hello(Box::new(hello.clone())));
+            channel.queue(&Control::Hello(Box::new(Hello { offer, ..hello.clone() })));
         }
         Self {
             channel,
@@ -57,11 +76,22 @@ impl Outbound {
             written: 0,
             confirmed: 0,
             sent_goodbye: false,
+            client: hello.client,
+            negotiation,
+            medium: Medium::Unspecified,
+            ring: None,
+            _watch: None,
         }
     }
 
     pub(super) fn stats(&self) -> Option<PeerStats> {
-        self.peer.map(|peer| PeerStats::new(peer, self.channel.address, self.written))
+        let messages = self.ring.as_ref().map_or(self.written, ClientEnd::taken);
+        self.peer.map(|peer| PeerStats {
+            peer,
+            address: self.channel.address,
+            messages,
+            medium: self.medium,
+        })
     }
 
     pub(super) fn is_up(&self) -> bool {
@@ -78,7 +108,15 @@ impl Outbound {
     }
 
     /// Takes in what the server has sent, and then judges its silence.
-    pub(super) fn read(&mut self, journal: &mut Journal, now: Instant) -> Result<(), Reason> {
+    pub(super) fn read(
+        &mut self,
+        negotiator: &Negotiator,
+        journal: &mut Journal,
+        now: Instant,
+    ) -> Result<(), Reason> {
+        if let Some(ring) = &mut self.ring {
+            ring.update(&mut journal.stats)?;
+        }
         for _ in 0..READS_PER_STEP {
             if !self.channel.is_readable() {
                 break;
@@ -95,10 +133,10 @@ impl Outbound {
                 liveness.on_input(now);
             }
             self.decoder.feed(&buffer[..len]);
-            self.take_frames(journal, now)?;
+            self.take_frames(negotiator, journal, now)?;
         }
         if !self.is_up() && self.protocol == Protocol::Storm && !self.channel.is_handshaking() {
-            self.peer = Some(journal.up(self.channel.address, None));
+            self.come_up(negotiator, journal)?;
         }
         match &self.liveness {
             None if !self.is_up() && now >= self.handshake_deadline => {
@@ -109,15 +147,25 @@ impl Outbound {
         }
     }
 
-    fn take_frames(&mut self, journal: &mut Journal, now: Instant) -> Result<(), Reason> {
+    fn take_frames(
+        &mut self,
+        negotiator: &Negotiator,
+        journal: &mut Journal,
+        now: Instant,
+    ) -> Result<(), Reason> {
         use crate::wire::storm::Control::{BackPressure, LoadReport};
 
         while let Some(frame) = self.decoder.next_frame()? {
             match frame {
                 Frame::Native(Control::Welcome { silence_timeout }) => {
+                    self.come_up(negotiator, journal)?;
                     self.liveness = Some(Liveness::new(self.silence_timeout, silence_timeout, now));
-                    self.peer = Some(journal.up(self.channel.address, None));
                 }
+                Frame::Native(Control::SharedMemory(verdict)) => {
+                    self.on_verdict(verdict, negotiator)?
+                }
+                // Over shared memory a receipt is only a heartbeat.
+                Frame::Native(Control::Receipt(_)) if self.ring.is_some() => {}
                 Frame::Native(Control::Receipt(count)) => {
                     if !(self.confirmed..=self.written).contains(&count) {
                         return Err(DecodeError::Malformed("a receipt with a wrong count").into());
@@ -140,19 +188,76 @@ impl Outbound {
         Ok(())
     }
 
-    /// Writes as much as the socket takes.
+    /// Takes in the server's verdict on shared memory, and answers a yes with our own.
+    fn on_verdict(
+        &mut self,
+        verdict: Result<(), Obstacle>,
+        negotiator: &Negotiator,
+    ) -> Result<(), Reason> {
+        let outcome = match (self.take_negotiation(), verdict) {
+            (Progress::Asked { rendezvous, layout }, Ok(())) => {
+                let outcome = negotiator.accept(rendezvous, self.client, layout);
+                self.channel
+                    .queue(&Control::SharedMemory(outcome.as_ref().map(drop).map_err(|&it| it)));
+                self.channel.flush()?;
+                outcome
+            }
+            (Progress::Asked { .. }, Err(obstacle))
+            | (Progress::Settled(Err(obstacle)), Err(_)) => Err(obstacle),
+            (Progress::Settled(_), _) => return Err(UNEXPECTED_VERDICT.into()),
+        };
+        if let Err(obstacle) = outcome {
+            negotiator.allow_tcp(obstacle, None)?;
+        }
+        self.negotiation = Progress::Settled(outcome);
+        Ok(())
+    }
+
+    fn come_up(&mut self, negotiator: &Negotiator, journal: &mut Journal) -> Result<(), Reason> {
+        let outcome = match self.take_negotiation() {
+            Progress::Settled(outcome) => outcome,
+            // An older release welcomes us without a word on our offer.
+            Progress::Asked { .. } => Err(Obstacle::PeerOff),
+        };
+        self.medium = match outcome {
+            Ok(Attachment { segment, watch }) => {
+                self.ring = Some(ClientEnd::new(segment, negotiator.config().max_message_bytes));
+                self._watch = Some(watch);
+                Medium::SharedMemory
+            }
+            Err(obstacle) => {
+                negotiator.allow_tcp(obstacle, None).map(|()| Medium::Tcp(obstacle))?
+            }
+        };
+        self.peer = Some(journal.up(self.channel.address, None, self.medium));
+        Ok(())
+    }
+
+    fn take_negotiation(&mut self) -> Progress {
+        mem::replace(&mut self.negotiation, Progress::Settled(Err(Obstacle::Off)))
+    }
+
+    /// Writes as much as the socket or the ring takes.
     pub(super) fn write(
         &mut self,
         buffer: &mut SendBuffer,
         journal: &mut Journal,
     ) -> Result<Flush, Reason> {
-        if self.channel.flush()? == Flush::Blocked || !self.is_up() {
+        // Control frames have to go first only where they share the stream with messages.
+        if self.channel.flush()? == Flush::Blocked && self.ring.is_none() || !self.is_up() {
             return Ok(Flush::Blocked);
         }
-        let before = self.written;
-        let outcome = buffer.write(&mut self.written, |slices| self.channel.write(slices));
-        journal.stats.written += self.written - before;
-        outcome?;
+        let mut written = 0;
+        if let Some(ring) = &mut self.ring {
+            let outcome = buffer.write(&mut written, |slices| ring.write(slices));
+            ring.count_written(written);
+            outcome?;
+        } else {
+            let outcome = buffer.write(&mut written, |slices| self.channel.write(slices));
+            self.written += written;
+            journal.stats.written += written;
+            outcome?;
+        }
         let flush = self.channel.flush()?;
         Ok(if buffer.is_empty() { flush } else { Flush::Blocked })
     }
@@ -178,7 +283,7 @@ impl Outbound {
                 Protocol::Storm => self.channel.finish()? == Flush::Complete,
             };
         }
-        if self.confirmed == self.written { Err(Reason::Closed) } else { Ok(()) }
+        if self.is_all_confirmed() { Err(Reason::Closed) } else { Ok(()) }
     }
 
     /// Records the end, and returns how long it was up.
@@ -187,8 +292,10 @@ impl Outbound {
             journal.refused(self.channel.address, reason);
             return Duration::ZERO;
         };
-        // A Storm server confirms nothing, but closes only after it has read to our end.
-        if self.protocol == Protocol::Native || reason != Reason::Closed {
+        if let Some(ring) = self.ring {
+            ring.seal(&mut journal.stats);
+        } else if self.protocol == Protocol::Native || reason != Reason::Closed {
+            // A Storm server confirms nothing, but closes only after it has read to our end.
             journal.stats.fate_unknown += self.written - self.confirmed;
         }
         journal.stats.storm_back_pressure = None;
@@ -196,8 +303,12 @@ impl Outbound {
         now.saturating_duration_since(self.began)
     }
 
+    fn is_all_confirmed(&self) -> bool {
+        self.ring.as_ref().map_or(self.confirmed == self.written, |ring| ring.queued() == 0)
+    }
+
     /// Why it ends, if its client stops waiting for it now.
     pub(super) fn close_reason(&self) -> Reason {
-        if self.confirmed == self.written { Reason::Closed } else { Reason::CloseTimeout }
+        if self.is_all_confirmed() { Reason::Closed } else { Reason::CloseTimeout }
     }
 }

@@ -6,6 +6,7 @@ use std::mem;
 
 use bytes::{Buf, Bytes};
 
+use crate::loan::{Loan, Memory};
 use crate::slab::{Pool, Slab};
 use crate::staging::Frames;
 use crate::{PAYLOAD_ALIGN, Protocol};
@@ -27,6 +28,7 @@ pub(super) struct SendBuffer {
     /// The newest frames, which are not yet a piece.
     open: Slab,
     open_messages: u64,
+    loans: Slab,
     pool: Pool,
     /// The size of the frames of all queued messages.
     bytes: usize,
@@ -85,6 +87,7 @@ impl SendBuffer {
             cursor: 0,
             open: Slab::default(),
             open_messages: 0,
+            loans: Slab::default(),
             pool: Pool::new(limit_bytes),
             bytes: 0,
             limit_bytes,
@@ -131,6 +134,11 @@ impl SendBuffer {
             self.space(bytes.len())[..bytes.len()].copy_from_slice(bytes);
             self.commit(bytes.len(), count);
         }
+    }
+
+    /// A buffer for a payload that is to be pushed later.
+    pub(super) fn lend(&mut self, len: usize) -> Loan {
+        Loan(Memory::Heap(self.loans.lend(len, &mut self.pool)))
     }
 
     /// At least `len` bytes behind the open frames. Sealing those first spares moving them to a new block.

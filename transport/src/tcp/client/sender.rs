@@ -1,19 +1,22 @@
-//! The user's handle on a client, which decides when a message is written and by whom.
+//! The user's handle on a client, which picks the cheapest way for each message.
 //!
-//! Under the background driver a lone message is written by its sender, at once. Messages that
-//! follow closely are gathered: the sender writes each full batch, and the flusher the last one.
-//! Small messages are gathered in a [`staging`](crate::staging) buffer, which takes no lock.
+//! | The message | Goes to | Lock |
+//! |---|---|---|
+//! | has shared memory, and no backlog ahead of it | the ring, or the loan area if it is large | no |
+//! | is small, and has others waiting ahead of it | the [`staging`](crate::staging) buffer | no |
+//! | is any other | the send buffer, through the [`ClientHandle`] | yes |
 
-use std::cell::Cell;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
-use std::sync::{Arc, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Client, Phase};
-use crate::slab::copy_of;
+use super::Client;
+use super::handle::{ClientHandle, FastPaths};
+use crate::loan::Loan;
+use crate::slab::{copy_of, fill_payload};
 use crate::staging::Appender;
 use crate::tcp::Runtime;
 use crate::tcp::channel::Flush;
@@ -21,29 +24,16 @@ use crate::tcp::reactor::Slot;
 use crate::wait::Deadline;
 use crate::{CloseReport, Config, Event, IConnection, Protocol, SendError, Stats, WhenFull};
 
-/// A message that comes sooner than this after a write is part of a burst. A write takes about a
-/// tenth of it, which bounds what writing at once can cost a busy sender.
-const BURST_GAP: Duration = Duration::from_micros(50);
-/// A thread that sends to many clients in turn is in a burst too, though each client sees only lone
-/// messages. After this many clients without a pause, it stops writing each message at once.
-const FAN_OUT: u32 = 16;
 /// Below this, copying a payload is cheaper than giving the kernel one more slice.
 const SHARE_BYTES: usize = 8 << 10;
 /// Above this, copying a payload a second time costs more than the lock that staging it would save.
 const MAX_STAGED_BYTES: usize = 1 << 10;
 
 pub(in crate::tcp) struct Sender {
-    staging: Appender,
+    paths: FastPaths,
     max_staged_bytes: usize,
     when_full: WhenFull,
     handle: ClientHandle,
-}
-
-struct ClientHandle {
-    slot: Arc<Slot<Client>>,
-    runtime: Runtime,
-    /// The reactor's count of receivers' waits, as of the last lone message.
-    receiver_waits: Cell<u64>,
 }
 
 impl Sender {
@@ -53,12 +43,15 @@ impl Sender {
         staging: Appender,
     ) -> Self {
         let Config { max_message_bytes, when_full, .. } = *runtime.config;
-        let max_staged_bytes = MAX_STAGED_BYTES.min(max_message_bytes);
-        let handle = ClientHandle { slot, runtime, receiver_waits: 0.into() };
-        Self { staging, max_staged_bytes, when_full, handle }
+        Self {
+            paths: FastPaths { writer: None, staging },
+            max_staged_bytes: MAX_STAGED_BYTES.min(max_message_bytes),
+            when_full,
+            handle: ClientHandle::new(slot, runtime),
+        }
     }
 
-    /// Accepts a message whose payload `fill` writes, without the lock if it can be staged.
+    /// Accepts a message whose payload `fill` writes.
     #[inline(always)]
     fn submit(
         &mut self,
@@ -67,25 +60,48 @@ impl Sender {
         when_full: WhenFull,
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<(), SendError> {
+        let FastPaths { writer, staging } = &mut self.paths;
         // Naming the protocol lets the compiler fold the framing. Storm's is never staged.
         let frame_len = || Protocol::Native.frame_len(max_len);
-        if max_len > self.max_staged_bytes || !self.staging.has_room(frame_len()) {
-            return self.submit_locked(task, max_len, when_full, move |client| {
-                client.buffer.push(task, max_len, fill);
+        if let Some(writer) = writer
+            && writer.can_send(max_len)
+        {
+            writer.send(task, max_len, fill);
+        } else if max_len <= self.max_staged_bytes && staging.has_room(frame_len()) {
+            staging.append(frame_len(), |space| {
+                Protocol::Native.write_frame(task, max_len, space, fill)
             });
-        }
-        self.staging
-            .append(frame_len(), |space| Protocol::Native.write_frame(task, max_len, space, fill));
-        // The check has to follow the append. See `Appender` for why the processor need not be held to that.
-        compiler_fence(SeqCst);
-        if !self.staging.is_open() {
-            self.handle.recover_staged();
+            // The check has to follow the append. See `Appender` for why the processor need not be held to that.
+            compiler_fence(SeqCst);
+            if !staging.is_open() {
+                self.close_fast_paths();
+            }
+        } else {
+            return self.submit_slowly(task, max_len, when_full, fill);
         }
         Ok(())
     }
 
-    /// Lets `push` append a message of up to `len` bytes, once there is room for it.
     #[inline(never)]
+    fn submit_slowly(
+        &mut self,
+        task: u32,
+        max_len: usize,
+        when_full: WhenFull,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Result<(), SendError> {
+        if let Some(mut loan) = self.paths.writer.as_mut().and_then(|it| it.lend_for_copy(max_len))
+        {
+            let len = fill_payload(&mut loan, fill);
+            loan.truncate(len);
+            return self.send_loan(task, loan);
+        }
+        self.submit_locked(task, max_len, when_full, |client| {
+            client.buffer.push(task, max_len, fill)
+        })
+    }
+
+    /// Lets `push` append a message of up to `len` bytes to the send buffer, once there is room for it.
     fn submit_locked(
         &mut self,
         task: u32,
@@ -93,108 +109,55 @@ impl Sender {
         when_full: WhenFull,
         push: impl FnOnce(&mut Client),
     ) -> Result<(), SendError> {
-        let config = &*self.handle.runtime.config;
-        config.protocol.check(task, len, config.max_message_bytes)?;
-        let mut guard = self.handle.lock();
-        if guard.phase != Phase::Open || !guard.buffer.has_room(len) {
-            drop(guard);
-            let Some(with_room) = self.handle.make_room(len, when_full)? else { return Ok(()) };
-            guard = with_room;
-        }
-        let client = &mut *guard;
-        // Whoever made the buffer non-empty has already seen to it that it gets written.
-        let is_first = client.buffer.is_empty();
-        push(client);
-        client.journal.stats.accepted += 1;
-        if is_first || client.buffer.bytes() >= client.write_at_bytes {
-            self.handle.dispatch(client);
-        }
-        if !client.buffer.is_empty() && config.protocol == Protocol::Native {
-            let limit = client.write_at_bytes.min(config.send_buffer_bytes);
-            self.staging.open(&mut client.staging, limit.saturating_sub(client.buffer.bytes()));
+        self.check(task, len)?;
+        if let Some(mut client) = self.handle.lock_with_room(&mut self.paths, len, when_full)? {
+            self.handle.accept(&mut client, &mut self.paths, push);
         }
         Ok(())
     }
-}
 
-impl ClientHandle {
-    /// The client, with every message that was staged now in its buffer.
-    fn lock(&self) -> MutexGuard<'_, Client> {
-        let mut client = self.slot.lock();
-        let was_empty = client.buffer.is_empty();
-        client.take_staged();
-        if was_empty && !client.buffer.is_empty() && client.phase == Phase::Open {
-            self.dispatch(&mut client);
-        }
-        client
+    fn check(&self, task: u32, len: usize) -> Result<(), SendError> {
+        let config = &self.handle.runtime.config;
+        config.protocol.check(task, len, config.max_message_bytes)
     }
 
-    /// Sees to the writing of a message that was staged too late for the last write.
     #[cold]
-    fn recover_staged(&self) {
-        drop(self.lock());
-    }
-
-    /// The client once it has room, or `None` if the message is to be dropped.
-    #[cold]
-    fn make_room(
-        &self,
-        len: usize,
-        when_full: WhenFull,
-    ) -> Result<Option<MutexGuard<'_, Client>>, SendError> {
-        let reactor = &self.runtime.reactor;
-        loop {
-            let seen = reactor.generation();
-            let mut client = self.slot.lock();
-            if client.phase != Phase::Open {
-                return Err(SendError::Closed);
-            }
-            client.write();
-            reactor.publish(&self.slot, &mut client);
-            match when_full {
-                _ if client.buffer.has_room(len) => return Ok(Some(client)),
-                WhenFull::Error => return Err(SendError::Full),
-                WhenFull::Drop => {
-                    client.journal.stats.accepted += 1;
-                    client.journal.stats.dropped.full += 1;
-                    return Ok(None);
-                }
-                WhenFull::Block => drop(client),
-            }
-            reactor.wait_as_user(seen, Deadline::Never);
-        }
-    }
-
-    /// Writes the buffer now, or sees to it that someone will.
-    #[cold]
-    fn dispatch(&self, client: &mut Client) {
-        match &self.runtime.background {
-            _ if client.buffer.bytes() >= client.write_at_bytes => _ = client.write(),
-            Some(_) if self.is_lone(client) => _ = client.write(),
-            Some(background) => return background.flush_soon(&self.slot),
-            None => client.wants_step = true,
-        }
-        self.runtime.reactor.publish(&self.slot, client);
-    }
-
-    /// Whether the message should be written at once. If the program has waited to receive since its last
-    /// send, this is a request or a reply, and no more will follow however short the gap was.
-    fn is_lone(&self, client: &Client) -> bool {
-        let waits = self.runtime.reactor.receiver_waits.load(Relaxed);
-        self.receiver_waits.replace(waits) != waits || {
-            let now = Instant::now();
-            extend_streak(now) <= FAN_OUT && now - client.last_write >= BURST_GAP
-        }
+    fn close_fast_paths(&mut self) {
+        drop(self.handle.lock(&mut self.paths));
     }
 }
 
-/// Counts a batch that this thread begins, and returns how many it has begun since its last pause.
-fn extend_streak(now: Instant) -> u32 {
-    thread_local!(static STREAK: Cell<Option<(u32, Instant)>> = const { Cell::new(None) });
-    let unbroken = STREAK.get().filter(|&(_, latest)| now - latest < BURST_GAP);
-    let batches = unbroken.map_or(1, |(batches, _)| batches.saturating_add(1));
-    STREAK.set(Some((batches, now)));
-    batches
+/// Appends a payload to the send buffer, uncopied if it is large.
+fn push_bytes(client: &mut Client, task: u32, payload: Bytes) {
+    if payload.len() < SHARE_BYTES {
+        return client.buffer.push(task, payload.len(), copy_of(&payload));
+    }
+    // These bytes fill no buffer of ours, so a batch of them can be four times as large.
+    client.write_at_bytes += payload.len() / 4 * 3;
+    client.buffer.push_shared(task, payload);
+}
+
+/// One attempt at a loan. `None` if there is no room yet.
+fn try_lend(
+    handle: &ClientHandle,
+    paths: &mut FastPaths,
+    len: usize,
+) -> Result<Option<Loan>, SendError> {
+    let client = &mut *handle.lock_open(paths)?;
+    let fits_loan_area =
+        |client: &mut Client| client.ring().is_some_and(|ring| ring.can_ever_lend(len));
+    if !client.buffer.is_empty() && (fits_loan_area(client) || !client.buffer.has_room(len)) {
+        handle.write(client);
+    }
+    paths.open(client);
+    if !fits_loan_area(client) {
+        return Ok(client.buffer.has_room(len).then(|| client.buffer.lend(len)));
+    }
+    // Behind a backlog the writer stays with the client. A loan made then would have to be copied.
+    let loan = paths.writer.as_mut().and_then(|writer| writer.lend(len));
+    client.awaits_loan = paths.writer.is_some() && loan.is_none();
+    handle.runtime.reactor.publish(&handle.slot, client);
+    Ok(loan)
 }
 
 impl IConnection for Sender {
@@ -203,13 +166,15 @@ impl IConnection for Sender {
     }
 
     fn send_bytes(&mut self, task: u32, payload: Bytes) -> Result<(), SendError> {
-        if payload.len() < SHARE_BYTES {
+        // Shared memory needs one copy in any case.
+        let (len, writer) = (payload.len(), self.paths.writer.as_mut());
+        if len < SHARE_BYTES
+            || writer.is_some_and(|it| it.can_send(len) || it.lend_for_copy(len).is_some())
+        {
             return self.send(task, &payload);
         }
         self.submit_locked(task, payload.len(), self.when_full, |client| {
-            // These bytes fill no buffer of ours, so a batch of them can be four times as large.
-            client.write_at_bytes += payload.len() / 4 * 3;
-            client.buffer.push_shared(task, payload);
+            push_bytes(client, task, payload)
         })
     }
 
@@ -226,32 +191,71 @@ impl IConnection for Sender {
         self.submit(task, max_len, WhenFull::Error, fill)
     }
 
+    fn loan(&mut self, len: usize, timeout: Duration) -> Result<Loan, SendError> {
+        if let Some(loan) = self.paths.writer.as_mut().and_then(|writer| writer.lend(len)) {
+            return Ok(loan);
+        }
+        self.check(0, len)?;
+        let Runtime { config, reactor, .. } = &self.handle.runtime;
+        let mut attempt = || try_lend(&self.handle, &mut self.paths, len).transpose();
+        let outcome = match attempt() {
+            None if !timeout.is_zero() => reactor.spin_on(config.spin, timeout, attempt),
+            outcome => outcome,
+        };
+        outcome.unwrap_or(Err(SendError::Full))
+    }
+
+    fn send_loan(&mut self, task: u32, mut loan: Loan) -> Result<(), SendError> {
+        self.check(task, loan.len())?;
+        if let Some(writer) = &mut self.paths.writer {
+            let Err(unsent) = writer.send_loan(task, loan) else { return Ok(()) };
+            loan = unsent;
+        }
+        let mut client = self.handle.lock_open(&mut self.paths)?;
+        self.handle
+            .accept(&mut client, &mut self.paths, |client| push_bytes(client, task, loan.into()));
+        Ok(())
+    }
+
     fn flush(&mut self, timeout: Duration) -> Result<bool, SendError> {
-        let ClientHandle { slot, runtime: Runtime { reactor, .. }, .. } = &self.handle;
-        let outcome = reactor.block_on(Deadline::after(timeout), || {
-            reactor.update(slot, |client| match client.phase {
-                Phase::Open => {
-                    client.take_staged();
-                    (client.write() == Flush::Complete).then_some(Ok(true))
-                }
-                Phase::Closing | Phase::Closed => Some(Err(SendError::Closed)),
+        if self.paths.writer.as_ref().is_some_and(|writer| !writer.is_recalled()) {
+            return Ok(true);
+        }
+        let outcome = self.handle.runtime.reactor.block_on(Deadline::after(timeout), || {
+            let mut client = match self.handle.lock_open(&mut self.paths) {
+                Ok(client) => client,
+                Err(closed) => return Some(Err(closed)),
+            };
+            (self.handle.write(&mut client) == Flush::Complete).then(|| {
+                self.paths.open(&mut client);
+                Ok(true)
             })
         });
         outcome.unwrap_or(Ok(false))
     }
 
     fn next_event(&mut self) -> Option<Event> {
+        // An idle sender would otherwise keep a dead connection's memory mapped.
+        if self.paths.writer.as_ref().is_some_and(|writer| writer.is_recalled()) {
+            self.close_fast_paths();
+        }
         self.handle.slot.lock().journal.next_event()
     }
 
     fn stats(&self) -> Stats {
-        self.handle.slot.lock().stats()
+        let mut client = self.handle.slot.lock();
+        if let Some(writer) = &self.paths.writer
+            && !client.ring().is_some_and(|ring| ring.owns(writer))
+        {
+            writer.count_late_messages(&mut client.journal.stats);
+        }
+        client.stats()
     }
 
     fn close(&mut self, timeout: Duration) -> CloseReport {
         let ClientHandle { slot, runtime, .. } = &self.handle;
         runtime.reactor.close(vec![slot.clone()], Deadline::after(timeout));
-        let client = &mut *self.handle.lock();
+        let client = &mut *self.handle.lock(&mut self.paths);
         CloseReport::of_client(client.buffer.drain(), &mut client.journal.stats)
     }
 }

@@ -3,6 +3,7 @@
 mod inbound;
 mod reader;
 mod receiver;
+mod ring;
 
 use std::io::{self, ErrorKind};
 use std::net::{Shutdown, SocketAddr};
@@ -16,14 +17,16 @@ use socket2::SockRef;
 
 use self::inbound::Inbound;
 pub(super) use self::receiver::Receiver;
+use self::ring::InboundRing;
 use super::channel::{Channel, Side, io_failure, new_socket};
-use super::endpoint::Endpoint;
+use super::endpoint::{Activity, Endpoint};
+use super::negotiation::Negotiator;
 use super::reactor::Io;
 use crate::inbox::{Inbox, Reading};
 use crate::journal::Journal;
 use crate::slab::Pool;
 use crate::wait::Deadline;
-use crate::wire::native::Hello;
+use crate::wire::native::{Control, Hello};
 use crate::{Config, Handshake, PeerId, Reason, Stats};
 
 /// The listener's socket number. A peer's is its index.
@@ -51,6 +54,16 @@ pub(super) struct Server {
     /// The peer after the last one that read, so that a small inbox favours nobody.
     next_reader: usize,
     delivery: Delivery,
+    negotiator: Negotiator,
+    /// Whether any peer has a ring, as of the last step.
+    has_rings: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RingsRead {
+    Done,
+    /// A connection has to be ended.
+    NeedsStep,
 }
 
 /// What all the peers deliver to.
@@ -75,6 +88,8 @@ impl Server {
         let mut listener = TcpListener::from_std(socket.into());
         io.register(&mut listener, LISTENER)?;
         Ok(Self {
+            negotiator: Negotiator::new(io.clone(), config.clone()),
+            has_rings: false,
             io,
             handshake,
             address: listener.local_addr()?,
@@ -94,6 +109,7 @@ impl Server {
     fn stats(&self) -> Stats {
         Stats {
             buffered_bytes: self.delivery.inbox.bytes,
+            mapped_bytes: self.negotiator.mapped_bytes(),
             peers: self.peers.iter().flatten().filter_map(|peer| peer.stats()).collect(),
             ..self.delivery.journal.stats.clone()
         }
@@ -158,21 +174,75 @@ impl Server {
     /// Gives one peer its turn. It is out of the list meanwhile.
     fn serve(&mut self, index: usize, peer: &mut Inbound, now: Instant) -> Result<(), Reason> {
         if peer.can_read(&self.delivery.inbox) {
-            self.next_reader = index + 1;
-            let has_input = peer.read(&mut self.delivery, now)? > 0;
-            while has_input && let Some(hello) = peer.deliver(&mut self.delivery, now)? {
-                self.admit(&hello, now)?;
-                peer.welcome(*hello, &self.config, &mut self.delivery.journal, now);
+            if peer.ring.is_none() {
+                self.next_reader = index + 1;
+            }
+            match (self.read_socket(peer, now), &mut peer.ring) {
+                (
+                    Err(reason @ (Reason::Closed | Reason::Disconnected | Reason::Io(_))),
+                    Some(ring),
+                ) => {
+                    ring.drain_and_end(reason);
+                }
+                (outcome, _) => outcome?,
             }
         } else {
             peer.channel.acknowledge();
         }
-        peer.run_timers(now)
+        if peer.can_read_ring(&self.delivery.inbox) {
+            self.next_reader = index + 1;
+            peer.read_ring(&mut self.delivery);
+        }
+        match peer.ring.as_ref().and_then(InboundRing::ending) {
+            Some(reason) => Err(reason.clone()),
+            None => peer.run_timers(now),
+        }
     }
 
-    /// Judges a hello, and ends any older connection of the same client.
-    fn admit(&mut self, hello: &Hello, now: Instant) -> Result<(), Reason> {
-        self.handshake.admit(&hello.handshake, &self.config)?;
+    fn read_socket(&mut self, peer: &mut Inbound, now: Instant) -> Result<(), Reason> {
+        let has_input = peer.read(&self.config, &mut self.delivery, now)? > 0;
+        while has_input && let Some(frame) = peer.deliver(&mut self.delivery, now)? {
+            let agreement = match frame {
+                Control::Hello(hello) => {
+                    self.handshake.admit(&hello.handshake, &self.config)?;
+                    // Before the grant, so that an older connection's memory is free for it.
+                    self.supersede(&hello, now)?;
+                    peer.negotiate(hello, &self.negotiator, now)
+                }
+                Control::SharedMemory(verdict) => {
+                    let agreement = peer.take_verdict(verdict)?;
+                    self.supersede(&agreement.hello, now)?;
+                    Some(agreement)
+                }
+                _ => None,
+            };
+            if let Some(agreement) = agreement {
+                peer.welcome(agreement, &self.negotiator, &mut self.delivery.journal, now)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each ring a turn, with no system call and no look at the clock.
+    #[inline]
+    fn read_rings(&mut self) -> RingsRead {
+        let (first, mut outcome) = (self.next_reader.min(self.peers.len()), RingsRead::Done);
+        for index in (first..self.peers.len()).chain(0..first) {
+            if let Some(peer) = &mut self.peers[index]
+                && peer.can_read_ring(&self.delivery.inbox)
+            {
+                self.next_reader = index + 1;
+                peer.read_ring(&mut self.delivery);
+                if peer.has_ring_ended() {
+                    outcome = RingsRead::NeedsStep;
+                }
+            }
+        }
+        outcome
+    }
+
+    /// Ends any older connection of the client that sent `hello`, and fails if it has a newer one.
+    fn supersede(&mut self, hello: &Hello, now: Instant) -> Result<(), Reason> {
         for other in self.peers.iter_mut().flatten() {
             match other.attempt_of(hello.client) {
                 Some(attempt) if attempt >= hello.attempt => return Err(Reason::Superseded),
@@ -197,7 +267,7 @@ impl Endpoint for Server {
 
     fn accepts_messages_from(&self, socket: usize) -> bool {
         let inbox = &self.delivery.inbox;
-        matches!(self.peers.get(socket), Some(Some(peer)) if peer.accepts_messages(inbox))
+        matches!(self.peers.get(socket), Some(Some(peer)) if peer.ring.is_none() && peer.accepts_messages(inbox))
     }
 
     fn assume_readable(&mut self, socket: usize) {
@@ -223,11 +293,31 @@ impl Endpoint for Server {
         for entry in &mut self.peers {
             entry.take_if(|peer| peer.poll_farewell(now).is_ready());
         }
+        self.has_rings = self.activity().has(Activity::RINGS);
     }
 
     fn due(&self) -> Deadline {
         let inbox = &self.delivery.inbox;
         self.peers.iter().flatten().map(|peer| peer.due(inbox)).fold(self.accept_at, Ord::min)
+    }
+
+    fn activity(&self) -> Activity {
+        let of =
+            |peer: &Inbound| if peer.ring.is_some() { Activity::RINGS } else { Activity::SOCKETS };
+        self.peers.iter().flatten().fold(Activity::NONE, |all, peer| all | of(peer))
+    }
+
+    fn poll_rings(&mut self, _now: Instant) {
+        self.read_rings();
+    }
+
+    fn announce_sleep(&mut self) -> Deadline {
+        let inbox = &self.delivery.inbox;
+        self.peers
+            .iter_mut()
+            .flatten()
+            .map(|peer| peer.announce_sleep(inbox))
+            .fold(Deadline::Never, Ord::min)
     }
 
     fn take_news(&mut self) -> bool {

@@ -36,17 +36,18 @@ impl Reader {
     }
 
     /// Delivers whole messages up to the next native control frame, which it returns. Messages that
-    /// precede an error are delivered too.
+    /// precede an error are delivered too. Without a `peer`, the stream may carry no messages.
     pub(super) fn deliver(
         &mut self,
-        peer: PeerId,
+        peer: Option<PeerId>,
         inbox: &mut Inbox,
         pool: &mut Pool,
     ) -> Result<Option<Control>, Reason> {
         let before = inbox.batch.len();
-        let outcome = match self.protocol {
-            Protocol::Native => self.deliver_in_place(peer, inbox).map_err(Reason::from),
-            Protocol::Storm => self.deliver_copies(peer, inbox, pool).map(|()| None),
+        let outcome = match (self.protocol, peer) {
+            (Protocol::Native, _) => self.deliver_in_place(peer, inbox).map_err(Reason::from),
+            (Protocol::Storm, Some(peer)) => self.deliver_copies(peer, inbox, pool).map(|()| None),
+            (Protocol::Storm, None) => Ok(None),
         };
         self.messages += (inbox.batch.len() - before) as u64;
         outcome
@@ -54,10 +55,10 @@ impl Reader {
 
     fn deliver_in_place(
         &mut self,
-        peer: PeerId,
+        peer: Option<PeerId>,
         inbox: &mut Inbox,
     ) -> Result<Option<Control>, DecodeError> {
-        if self.parser.expects_native_messages() {
+        if let Some(peer) = peer {
             self.payload_bytes += self.stream.deliver_messages(peer, self.max_message_bytes, inbox);
         }
         match self.parser.parse(self.stream.bytes())? {
@@ -65,7 +66,7 @@ impl Reader {
                 self.stream.discard(len);
                 Ok(Some(control))
             }
-            Parsed::Frame(..) => Err(DecodeError::WrongProtocol),
+            Parsed::Frame(..) => Err(DecodeError::Malformed("a message out of place")),
             Parsed::Partial(len) => {
                 self.stream.expect(len);
                 Ok(None)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Server;
+use super::{RingsRead, Server};
 use crate::inbox::{Cursor, Reading};
 use crate::tcp::Runtime;
 use crate::tcp::reactor::Slot;
@@ -22,6 +22,13 @@ struct ServerHandle {
     runtime: Runtime,
 }
 
+/// Where a receiver looks for messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Inbox,
+    InboxOrRings,
+}
+
 impl Receiver {
     pub(in crate::tcp) fn new(slot: Arc<Slot<Server>>, runtime: Runtime) -> Self {
         Self { handle: ServerHandle { slot, runtime }, cursor: Cursor::default() }
@@ -29,44 +36,51 @@ impl Receiver {
 }
 
 impl ServerHandle {
-    /// Fills an empty batch from the inbox. `None` if the inbox is empty and the server is still open.
-    fn take(&self, batch: &mut Batch) -> Option<Result<usize, RecvError>> {
+    /// Fills an empty batch from the inbox, or else from the rings. `None` if there is nothing and the server is
+    /// still open.
+    #[inline]
+    fn take(&self, batch: &mut Batch, source: Source) -> Option<Result<usize, RecvError>> {
         let mut server = self.slot.lock();
-        let was_full = server.delivery.inbox.is_full();
-        match server.delivery.inbox.take(batch) {
+        let mut is_due = server.delivery.inbox.is_full();
+        if source == Source::InboxOrRings
+            && server.has_rings
+            && server.delivery.inbox.batch.is_empty()
+        {
+            // What the caller takes at once is no news for `drive`.
+            let had_news = server.delivery.journal.news;
+            is_due = server.read_rings() == RingsRead::NeedsStep;
+            server.delivery.journal.news = had_news;
+        }
+        let count = server.delivery.inbox.take(batch);
+        if is_due {
+            self.runtime.reactor.publish(&self.slot, &mut server);
+        }
+        match count {
             0 => server.listener.is_none().then_some(Err(RecvError::Closed)),
-            count => {
-                if was_full {
-                    self.runtime.reactor.publish(&self.slot, &mut server);
-                }
-                Some(Ok(count))
-            }
+            count => Some(Ok(count)),
         }
     }
 
     fn fetch(&self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
         let Runtime { config, reactor, background } = &self.runtime;
-        if let Some(answer) = self.take(batch) {
-            return answer;
-        }
         if timeout.is_zero() && background.is_none() {
-            return Ok(0);
+            return self.take(batch, Source::InboxOrRings).unwrap_or(Ok(0));
         }
-        let (deadline, spin) =
-            (Deadline::after(timeout), Deadline::after(config.spin.min(timeout)));
-        reactor.wait_as_user(reactor.generation(), Deadline::Now);
-        let mut answer = self.take(batch);
-        while answer.is_none() && !spin.has_passed() {
-            // The sender may be waiting for this very core.
-            std::thread::yield_now();
-            reactor.wait_as_user(reactor.generation(), Deadline::Now);
-            answer = self.take(batch);
-        }
-        let answer = answer.or_else(|| reactor.block_on(deadline, || self.take(batch)));
-        if answer.is_some() {
-            reactor.receiver_waits.fetch_add(1, Relaxed);
-        }
-        answer.unwrap_or(Ok(0))
+        let first_answer = if reactor.activity().is_only_reading_rings() {
+            reactor.skip_turn();
+            self.take(batch, Source::InboxOrRings).or(timeout.is_zero().then_some(Ok(0)))
+        } else {
+            // A ring that is never empty must not keep the sockets from their turn.
+            self.take(batch, Source::Inbox)
+        };
+        first_answer.unwrap_or_else(|| {
+            let answer =
+                reactor.spin_on(config.spin, timeout, || self.take(batch, Source::InboxOrRings));
+            if answer.is_some() {
+                reactor.receiver_waits.fetch_add(1, Relaxed);
+            }
+            answer.unwrap_or(Ok(0))
+        })
     }
 }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
+use super::shared_memory::{Offer, decode_verdict, encode_verdict};
 use super::{CONTROL_BIT, HEADER_LEN, MAGIC, VERSION, frame_len, header};
 use crate::wire::DecodeError;
-use crate::{Handshake, Mismatch, Reason, Role};
+use crate::{Handshake, Mismatch, Obstacle, Reason, Role};
 
 pub(super) const HELLO: u32 = 1;
 pub(super) const WELCOME: u32 = 2;
@@ -14,6 +15,7 @@ pub(super) const HEARTBEAT: u32 = 3;
 pub(super) const RECEIPT: u32 = 4;
 pub(super) const GOODBYE: u32 = 5;
 pub(super) const FAREWELL: u32 = 6;
+pub(super) const SHARED_MEMORY: u32 = 7;
 
 /// A native frame that is not a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +38,8 @@ pub enum Control {
     Goodbye,
     /// A server's last frame: why it refuses the client or ends the connection.
     Farewell(Box<Reason>),
+    /// An end's verdict on the shared memory that a hello asked for. It comes before the welcome.
+    SharedMemory(Result<(), Obstacle>),
 }
 
 /// How a client introduces itself.
@@ -50,6 +54,7 @@ pub struct Hello {
     pub silence_timeout: Duration,
     /// What the server judges it by.
     pub handshake: Handshake,
+    pub(crate) offer: Option<Offer>,
 }
 
 impl Hello {
@@ -58,14 +63,14 @@ impl Hello {
 
     /// A hello with these fields.
     pub fn new(client: u64, attempt: u64, silence_timeout: Duration, handshake: Handshake) -> Self {
-        Self { client, attempt, silence_timeout, handshake }
+        Self { client, attempt, silence_timeout, handshake, offer: None }
     }
 
-    /// Whether a server will read this hello.
-    pub(crate) fn fits(&self) -> bool {
+    /// Whether a server will read this hello, if it grows by `extra_bytes`.
+    pub(crate) fn fits(&self, extra_bytes: usize) -> bool {
         let mut body = Vec::new();
         self.encode(&mut body);
-        body.len() <= Self::MAX_BYTES
+        body.len() + extra_bytes <= Self::MAX_BYTES
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
@@ -79,6 +84,9 @@ impl Hello {
             put_text(out, name);
             put_text(out, value);
         }
+        if let Some(offer) = &self.offer {
+            offer.encode(out);
+        }
     }
 
     fn decode(body: &mut Body<'_>) -> Result<Self, DecodeError> {
@@ -88,7 +96,7 @@ impl Hello {
         for _ in 0..body.u32()? {
             handshake.properties.push((body.text()?, body.text()?));
         }
-        Ok(Self { client, attempt, silence_timeout, handshake })
+        Ok(Self { client, attempt, silence_timeout, handshake, offer: Offer::decode(body.0) })
     }
 }
 
@@ -105,6 +113,9 @@ impl Control {
             Self::Receipt(count) => put_frame(out, RECEIPT, |out| out.put_u64_le(*count)),
             Self::Goodbye => put_frame(out, GOODBYE, |_| ()),
             Self::Farewell(reason) => put_frame(out, FAREWELL, |out| put_reason(out, reason)),
+            Self::SharedMemory(verdict) => {
+                put_frame(out, SHARED_MEMORY, |out| out.put_u8(encode_verdict(*verdict)));
+            }
         }
     }
 
@@ -118,6 +129,7 @@ impl Control {
             RECEIPT => Self::Receipt(body.u64()?),
             GOODBYE => Self::Goodbye,
             FAREWELL => Self::Farewell(Box::new(body.reason()?)),
+            SHARED_MEMORY => Self::SharedMemory(decode_verdict(u8::from_le_bytes(body.array()?))),
             _ => return Err(DecodeError::Malformed("an unknown control frame")),
         })
     }

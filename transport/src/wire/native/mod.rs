@@ -4,8 +4,10 @@
 //! multiple of 16 bytes. So every body starts at a multiple of 16 in the stream.
 
 mod control;
+mod shared_memory;
 
 pub use control::{Control, Hello};
+pub(crate) use shared_memory::{LoanFrame, Offer, Request, RingFrame, parse_ring_frame};
 
 use super::{DecodeError, Direction, Frame, Parsed};
 use crate::PAYLOAD_ALIGN;
@@ -16,7 +18,7 @@ pub const MAGIC: [u8; 7] = *b"\x89MBURST";
 pub const VERSION: u8 = 1;
 
 pub(crate) const HEADER_LEN: usize = 8;
-const PREAMBLE_LEN: usize = MAGIC.len() + 1;
+pub(crate) const PREAMBLE_LEN: usize = MAGIC.len() + 1;
 /// Set in a header's length when its second word is a control frame's kind, and not a task.
 const CONTROL_BIT: u32 = 1 << 31;
 
@@ -39,7 +41,7 @@ pub(crate) fn frame_len(body_len: usize) -> usize {
 }
 
 #[inline]
-pub(super) fn header(len: u32, task_or_kind: u32) -> [u8; HEADER_LEN] {
+pub(crate) fn header(len: u32, task_or_kind: u32) -> [u8; HEADER_LEN] {
     (u64::from(len) | u64::from(task_or_kind) << 32).to_le_bytes()
 }
 
@@ -108,7 +110,7 @@ fn parse_control(
     stage: &mut Stage,
     direction: Direction,
 ) -> Result<Parsed<'static>, DecodeError> {
-    use control::{FAREWELL, GOODBYE, HEARTBEAT, HELLO, RECEIPT, WELCOME};
+    use control::{FAREWELL, GOODBYE, HEARTBEAT, HELLO, RECEIPT, SHARED_MEMORY, WELCOME};
     /// Room for the fields that a later release may append to a small frame.
     const SMALL: usize = 1024;
 
@@ -120,6 +122,8 @@ fn parse_control(
         (_, Stage::Messages, HEARTBEAT) => (Stage::Messages, SMALL),
         (_, Stage::Messages, GOODBYE) => (Stage::Ended, SMALL),
         (Direction::ToClient, Stage::Greeting, WELCOME) => (Stage::Receipts, SMALL),
+        (Direction::ToClient, Stage::Greeting, SHARED_MEMORY) => (Stage::Greeting, SMALL),
+        (_, Stage::Messages, SHARED_MEMORY) => (Stage::Messages, SMALL),
         (_, Stage::Receipts, RECEIPT) => (Stage::Receipts, SMALL),
         // A farewell may quote a property's value from both handshakes.
         (Direction::ToClient, Stage::Greeting | Stage::Receipts, FAREWELL) => {

@@ -5,6 +5,9 @@
 //!
 //! Locks are taken in this order: the list of slots, one endpoint, the lead.
 
+mod slot;
+mod turn;
+
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
@@ -12,64 +15,19 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use mio::event::{Event, Source};
-use mio::{Events, Interest, Poll, Registry, Token};
+use mio::{Poll, Registry, Token};
 
-use super::direct_read::DirectRead;
-use super::endpoint::Endpoint;
+use self::slot::{AnySlot, STEP_REQUIRED};
+pub(super) use self::slot::{Io, Slot, Watch};
+use self::turn::Poller;
+use super::endpoint::{Activity, Endpoint};
+use crate::shm::os;
 use crate::wait::{Deadline, lock};
 use crate::wake::Doorbell;
 
 const DOORBELL: Token = Token(usize::MAX);
-/// A token is a slot's key above this many bits, and the endpoint's own socket number in them.
-const SOCKET_BITS: u32 = 16;
-/// In place of a due time: an event or a request is waiting for the endpoint's next step. The endpoint's own
-/// due time knows nothing of that, so only a step may overwrite this.
-const STEP_REQUIRED: u64 = 0;
-
-/// An endpoint, and what can be known of it without its lock.
-pub(super) struct Slot<E: ?Sized> {
-    key: usize,
-    /// [`Endpoint::due`], in nanoseconds from the reactor's epoch, or [`STEP_REQUIRED`]. Written under the lock.
-    due_ns: AtomicU64,
-    /// Belongs to the background flusher.
-    pub(super) unflushed: AtomicU8,
-    endpoint: Mutex<E>,
-}
-
-pub(super) type AnySlot = Arc<Slot<dyn Endpoint>>;
-
-impl<E: ?Sized> Slot<E> {
-    /// After a change to the endpoint's timers or events, call [`Reactor::publish`].
-    #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, E> {
-        lock(&self.endpoint)
-    }
-}
-
-/// An endpoint's way to the poll.
-#[derive(Clone)]
-pub(super) struct Io {
-    reactor: Arc<Reactor>,
-    key: usize,
-}
-
-impl Io {
-    /// Watches `source`, whose events will carry the number `socket`.
-    pub(super) fn register(&self, source: &mut impl Source, socket: usize) -> io::Result<()> {
-        let token = Token(self.key << SOCKET_BITS | socket);
-        self.reactor.registry.register(source, token, Interest::READABLE | Interest::WRITABLE)
-    }
-
-    /// Has the endpoint stepped soon. For threads that hold none of the reactor's locks.
-    pub(super) fn request_step(&self) {
-        if let Some(Some(slot)) = self.reactor.slots().get(self.key) {
-            let _endpoint = slot.lock();
-            slot.due_ns.store(STEP_REQUIRED, Relaxed);
-            self.reactor.doorbell.ring();
-        }
-    }
-}
+/// A spin on shared memory yields this often. That is longer than a reply takes, so a busy pair never does.
+const YIELD_GAP: Duration = Duration::from_micros(10);
 
 /// The poll and the endpoints of one context, shared by its threads as leader and followers.
 ///
@@ -90,6 +48,10 @@ pub(super) struct Reactor {
     doorbell: Doorbell,
     registry: Registry,
     epoch: Instant,
+    /// The [`Activity`] of all endpoints together. It may be a turn out of date, which costs only time.
+    activity: AtomicU8,
+    /// The coarse time of the last turn that a caller who skips turns has made.
+    last_tick: AtomicU64,
     /// What the next `drive` returns.
     news: AtomicBool,
     /// A user's thread has done or awaited a turn, so the background thread can stand by.
@@ -102,12 +64,6 @@ struct Lead {
     /// Absent while a thread leads.
     poller: Option<Box<Poller>>,
     followers: usize,
-}
-
-struct Poller {
-    poll: Poll,
-    events: Events,
-    direct_read: DirectRead,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -136,18 +92,16 @@ impl Reactor {
     pub(super) fn new() -> io::Result<Arc<Self>> {
         let poll = Poll::new()?;
         let waker = PollWaker(mio::Waker::new(poll.registry(), DOORBELL)?);
-        let (events, direct_read) = (Events::with_capacity(1024), DirectRead::default());
         Ok(Arc::new(Self {
             slots: Mutex::default(),
             registry: poll.registry().try_clone()?,
-            lead: Mutex::new(Lead {
-                poller: Some(Box::new(Poller { poll, events, direct_read })),
-                followers: 0,
-            }),
+            lead: Mutex::new(Lead { poller: Some(Poller::new(poll)), followers: 0 }),
             generation: AtomicU64::new(0),
             next_generation: Condvar::new(),
             doorbell: Doorbell::new(Arc::new(waker).into()),
             epoch: Instant::now(),
+            activity: AtomicU8::new(0),
+            last_tick: AtomicU64::new(0),
             news: AtomicBool::new(false),
             user_is_polling: AtomicBool::new(false),
             receiver_waits: AtomicU64::new(0),
@@ -168,9 +122,8 @@ impl Reactor {
             slots.push(None);
             slots.len() - 1
         });
-        let endpoint = Mutex::new(make(Io { reactor: self.clone(), key })?);
-        let slot =
-            Arc::new(Slot { key, due_ns: STEP_REQUIRED.into(), unflushed: 0.into(), endpoint });
+        let slot = Arc::new(Slot::new(key, make(Io { reactor: self.clone(), key })?));
+        self.activity.fetch_or(Activity::SOCKETS.0, Relaxed);
         slots[key] = Some(slot.clone());
         self.doorbell.ring();
         Ok(slot)
@@ -186,7 +139,14 @@ impl Reactor {
         if before_ns != STEP_REQUIRED {
             slot.due_ns.store(due_ns, Relaxed);
         }
-        if due_ns < before_ns {
+        let activity = endpoint.activity();
+        let has_begun = !slot.activity().has(activity);
+        slot.activity.store(activity.0, Relaxed);
+        if has_begun {
+            self.activity.fetch_or(activity.0, Relaxed);
+        }
+        // A leader that sleeps has not announced that to a ring which it had no reason to wait for.
+        if due_ns < before_ns || has_begun {
             self.doorbell.ring();
         }
         if endpoint.take_news() {
@@ -224,6 +184,56 @@ impl Reactor {
         Ok(self.news.swap(false, SeqCst))
     }
 
+    pub(super) fn activity(&self) -> Activity {
+        Activity(self.activity.load(Relaxed))
+    }
+
+    /// Stands in for a turn, for a caller who has nothing to wait for but its own rings, and reads those itself. It
+    /// keeps the background thread out of the way, and makes a real turn every few milliseconds.
+    #[inline]
+    pub(super) fn skip_turn(&self) {
+        if !self.user_is_polling.load(Relaxed) {
+            self.user_is_polling.store(true, Relaxed);
+        }
+        let tick = os::clock_tick();
+        if self.last_tick.load(Relaxed) != tick {
+            self.last_tick.store(tick, Relaxed);
+            self.wait_as_user(self.generation(), Deadline::Now);
+        }
+    }
+
+    /// Like [`block_on`](Self::block_on), but it does not sleep for the first `spin` of its `timeout`.
+    #[inline]
+    pub(super) fn spin_on<T>(
+        &self,
+        spin: Duration,
+        timeout: Duration,
+        mut check: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        let (deadline, spin_end) = (Deadline::after(timeout), Deadline::after(spin.min(timeout)));
+        let mut yielded_at = None;
+        loop {
+            let activity = self.activity();
+            if activity.is_only_reading_rings() {
+                self.skip_turn();
+            } else {
+                self.wait_as_user(self.generation(), Deadline::Now);
+            }
+            if let Some(answer) = check() {
+                return Some(answer);
+            }
+            let now = Instant::now();
+            if spin_end <= Deadline::At(now) {
+                return self.block_on(deadline, check);
+            }
+            // The peer may be waiting for this very core.
+            if !activity.is_without_sockets() || now - *yielded_at.get_or_insert(now) >= YIELD_GAP {
+                std::thread::yield_now();
+                yielded_at = None;
+            }
+        }
+    }
+
     /// Does or awaits turns until `check` has an answer, or `deadline` has passed.
     pub(super) fn block_on<T>(
         &self,
@@ -250,93 +260,6 @@ impl Reactor {
         if let Err(error) = self.wait(waiter, seen, deadline) {
             tracing::error!(%error, "cannot poll");
             std::thread::sleep(Duration::from_millis(100));
-        }
-    }
-
-    /// Leads a turn, or follows one. It does not sleep if the generation is no longer `seen`.
-    fn wait(&self, waiter: Waiter, seen: u64, deadline: Deadline) -> io::Result<()> {
-        let note_user =
-            || (waiter == Waiter::User).then(|| self.user_is_polling.store(true, Relaxed));
-        let mut lead = lock(&self.lead);
-        let Some(mut poller) = lead.poller.take() else {
-            note_user();
-            if self.generation() == seen {
-                lead.followers += 1;
-                deadline.wait(&self.next_generation, lead).followers -= 1;
-            }
-            return Ok(());
-        };
-        drop(lead);
-
-        let is_done =
-            deadline == Deadline::Now && self.read_directly(&poller.direct_read).is_some();
-        let polled = if is_done { Ok(()) } else { self.poll(&mut poller, seen, deadline) };
-
-        note_user();
-        let mut lead = lock(&self.lead);
-        lead.poller = Some(poller);
-        self.advance(&lead);
-        polled.or_else(|error| match error.kind() {
-            io::ErrorKind::Interrupted => Ok(()),
-            _ => Err(error),
-        })
-    }
-
-    fn sleep_time(&self, seen: u64, deadline: Deadline) -> Option<Duration> {
-        if deadline == Deadline::Now {
-            return Some(Duration::ZERO);
-        }
-        self.doorbell.announce_sleep();
-        if self.generation() != seen {
-            return Some(Duration::ZERO);
-        }
-        let timers = self.slots().iter().flatten().map(|slot| slot.due_ns.load(Relaxed)).min();
-        let wake_ns = timers.unwrap_or(u64::MAX).min(self.nanos(deadline));
-        (wake_ns != u64::MAX)
-            .then(|| Duration::from_nanos(wake_ns).saturating_sub(self.epoch.elapsed()))
-    }
-
-    fn poll(&self, poller: &mut Poller, seen: u64, deadline: Deadline) -> io::Result<()> {
-        let Poller { poll, events, direct_read } = poller;
-        let polled = poll.poll(events, self.sleep_time(seen, deadline));
-        self.doorbell.retract_sleep();
-        let (now, slots) = (Instant::now(), self.slots());
-        direct_read.on_poll(events.iter().filter(|it| it.is_readable()).map(Event::token), now);
-        for event in &*events {
-            if let Some((slot, socket)) = find(&slots, event.token()) {
-                let mut endpoint = slot.lock();
-                endpoint.ready(socket, event);
-                slot.due_ns.store(STEP_REQUIRED, Relaxed);
-            }
-        }
-        self.step_due(&slots, now);
-        polled
-    }
-
-    /// A turn that reads one socket in place of the poll. `None` if the poll has to be asked.
-    fn read_directly(&self, direct_read: &DirectRead) -> Option<()> {
-        let (now, slots) = (Instant::now(), self.slots());
-        let (slot, socket) = find(&slots, direct_read.socket(now)?)?;
-        let mut endpoint = slot.lock();
-        if !endpoint.accepts_messages_from(socket) {
-            return None;
-        }
-        endpoint.assume_readable(socket);
-        slot.due_ns.store(STEP_REQUIRED, Relaxed);
-        drop(endpoint);
-        self.step_due(&slots, now);
-        Some(())
-    }
-
-    fn step_due(&self, slots: &[Option<AnySlot>], now: Instant) {
-        let now_ns = self.nanos(Deadline::At(now));
-        for slot in slots.iter().flatten().filter(|slot| slot.due_ns.load(Relaxed) <= now_ns) {
-            let mut endpoint = slot.lock();
-            endpoint.step(now);
-            slot.due_ns.store(self.nanos(endpoint.due()), Relaxed);
-            if endpoint.take_news() {
-                self.news.store(true, SeqCst);
-            }
         }
     }
 
@@ -385,13 +308,10 @@ impl Reactor {
     }
 }
 
-/// The slot that `token` belongs to, and the number of its socket there.
-fn find(slots: &[Option<AnySlot>], Token(token): Token) -> Option<(&AnySlot, usize)> {
-    Some((slots.get(token >> SOCKET_BITS)?.as_ref()?, token % (1 << SOCKET_BITS)))
-}
-
 #[cfg(test)]
 mod tests {
+    use mio::event::Event;
+
     use super::*;
 
     struct Idle {
@@ -407,6 +327,16 @@ mod tests {
         }
 
         fn due(&self) -> Deadline {
+            Deadline::Never
+        }
+
+        fn activity(&self) -> Activity {
+            Activity::NONE
+        }
+
+        fn poll_rings(&mut self, _: Instant) {}
+
+        fn announce_sleep(&mut self) -> Deadline {
             Deadline::Never
         }
 

@@ -1,5 +1,6 @@
 //! Workers that come, go and lose each other.
 
+mod guests;
 mod recovery;
 mod relay;
 #[allow(dead_code, reason = "the store's tests use the rest")]

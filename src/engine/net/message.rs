@@ -75,6 +75,11 @@ pub(crate) enum Message<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Unusable(pub(super) &'static str);
 
+impl Unusable {
+    pub(super) const MALFORMED: Self = Self("was malformed");
+    pub(super) const NO_SUCH_TASK: Self = Self("was for a task that cannot exist");
+}
+
 impl<'a> Message<'a> {
     pub(crate) fn parse(payload: &'a [u8]) -> Option<(Sender, Self)> {
         let (envelope, body) = payload.split_first_chunk::<ENVELOPE>()?;

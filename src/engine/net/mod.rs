@@ -9,6 +9,7 @@
 //! | `contact` | Which incarnation a peer is, by challenge and response. It fences all others |
 //! | `credit` | Flow control, and the count of what a broken connection lost |
 //! | `recovery` | Which spouts must fail their trees and pause, and when they may go on |
+//! | `guests` | Tuples from clients that are not workers, such as a replay |
 //! | `message`, `shared_settings` | The bytes that workers exchange |
 //! | `outbound` | Our connection to one peer |
 //! | [`traffic`] | The handshake, and the public API for reading recorded messages |
@@ -17,6 +18,7 @@
 
 mod contact;
 mod credit;
+mod guests;
 mod message;
 mod network;
 mod outbound;

@@ -3,6 +3,7 @@
 //! A worker's handshake holds a [`Catalog`] of its topology. With that, a message's payload gives a
 //! [`TupleBatch`], whose archives the stream's [`Schema`] describes.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use microburst_transport::Handshake;
@@ -11,7 +12,7 @@ use super::Message;
 use crate::engine::base::TaskId;
 use crate::engine::flow::{Cursor, Frame, Kind, Layout};
 use crate::engine::plan::Graph;
-use crate::engine::tuple::{Fields, Schema};
+use crate::engine::tuple::{Fields, MAX_ZERO_SIZED_ITEMS, Schema};
 
 const ENGINE: (&str, &str) = ("microburst", "1");
 
@@ -45,6 +46,18 @@ pub(crate) fn handshake(graph: &Graph) -> Handshake {
     properties
         .into_iter()
         .fold(empty, |handshake, (name, value)| handshake.with_property(name, value))
+}
+
+/// The streams whose schemas a guest presents, in its order. `None` unless it asks to be matched by name.
+pub(super) fn streams_named_by_guest(guest: &Handshake, graph: &Graph) -> Option<Vec<usize>> {
+    (guest.property("match") == Some("by name")).then(|| {
+        // Reversed, so that the first of two streams with one path wins, as it does in admission.
+        let ours = graph.streams.iter().enumerate().rev().map(|(index, stream)| {
+            (format!("schema of {}/{}", graph.components[stream.component].id, stream.name), index)
+        });
+        let ours: HashMap<_, _> = ours.collect();
+        guest.properties.iter().filter_map(|(name, _)| ours.get(name).copied()).collect()
+    })
 }
 
 /// A topology's components and streams, as its handshake gives them.
@@ -150,6 +163,10 @@ impl Catalog {
                 let stream = self.streams.get(usize::from(frame.header.stream()));
                 let (stream, source) =
                     (stream.ok_or(TrafficError::Malformed)?, frame.header.source());
+                // Tuples of no size take no bytes, so only a limit shows a count to be false.
+                if stream.layout == Layout::Fixed(0) && frame.count > MAX_ZERO_SIZED_ITEMS {
+                    return Err(TrafficError::Malformed);
+                }
                 let frame = Frame { header: frame.header.untrusted(), ..frame };
                 Ok(Some(TupleBatch { stream, source, frame, cursor: Cursor::default() }))
             }

@@ -27,6 +27,7 @@ pub struct Cluster {
     pub(crate) addresses: Vec<String>,
     pub(crate) interface: Option<IpAddr>,
     pub(crate) admit_guests: bool,
+    pub(crate) idle_spouts: bool,
     pub(crate) peer_timeout: Duration,
     pub(crate) credit_bytes: u64,
     pub(crate) allow_restarts: bool,
@@ -57,6 +58,7 @@ impl Cluster {
             addresses: addresses.into_iter().map(|address| address.to_string()).collect(),
             interface: None,
             admit_guests: false,
+            idle_spouts: false,
             peer_timeout: Duration::from_secs(30),
             credit_bytes: 1 << 20,
             allow_restarts: false,
@@ -109,9 +111,17 @@ impl Cluster {
     }
 
     /// Lets guests, such as a replayed recording, send tuples to this worker's bolts. Their tuples
-    /// belong to no tree. The worker then runs until it is drained or stopped.
+    /// belong to no tree, and a guest that is faster than the bolts is held back. The worker then runs
+    /// until it is drained or stopped.
     pub fn admit_guests(self) -> Self {
         Self { admit_guests: true, ..self }
+    }
+
+    /// Makes no spout, so that the bolts get only what [guests](Self::admit_guests) send. Any worker can
+    /// then pass a guest's tuples on to any other. The run lasts until it is drained or stopped. Every
+    /// worker must be told the same.
+    pub fn idle_spouts(self) -> Self {
+        Self { idle_spouts: true, ..self }
     }
 
     /// The transport's own settings, such as TLS. The engine chooses its `driver` and

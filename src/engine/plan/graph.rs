@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Grouping;
 use crate::engine::base::TaskId;
 use crate::engine::flow::Layout;
-use crate::engine::tuple::{Fields, Schema, Shape, Tuple};
+use crate::engine::tuple::{Fields, Input, InvalidTuple, Key, Schema, Shape, Tuple};
 
 pub(crate) struct Graph {
     pub(crate) name: String,
@@ -40,6 +40,9 @@ pub(crate) struct Options {
     pub(crate) serves_host: bool,
 }
 
+/// Validates an archive as a stream's type, and shows it as a key, for a caller that does not know the type.
+pub(crate) type WithKey = fn(&[u8], &mut dyn FnMut(&dyn Key)) -> Result<(), InvalidTuple>;
+
 pub(crate) struct StreamInfo {
     pub(crate) component: usize,
     pub(crate) name: String,
@@ -47,6 +50,7 @@ pub(crate) struct StreamInfo {
     pub(crate) type_name: &'static str,
     pub(crate) schema: Schema,
     pub(crate) layout: Layout,
+    pub(crate) with_key: WithKey,
     pub(crate) fields: Fields,
     /// The user named the fields, as for `Values`, and each tuple must have that many.
     pub(crate) has_declared_fields: bool,
@@ -69,6 +73,7 @@ impl StreamInfo {
             type_name: type_name::<T>(),
             schema,
             layout: Layout::of::<T>(),
+            with_key: |archive, show| Input::<T>::from_bytes(archive).map(|tuple| show(&tuple)),
             fields,
             has_declared_fields: false,
             subscribers: Vec::new(),

@@ -8,7 +8,7 @@ use crate::engine::tuple::InvalidTuple;
 
 /// A custom grouping: given an archive and the subscriber's tasks, it lists those that get it.
 pub(crate) type Chooser =
-    Box<dyn FnMut(&[u8], &[TaskId], &mut Vec<TaskId>) -> Result<(), InvalidTuple>>;
+    Box<dyn FnMut(&[u8], &[TaskId], &mut Vec<TaskId>) -> Result<(), InvalidTuple> + Send>;
 
 /// A key's field names, or `None` for the whole tuple.
 pub(crate) type KeyNames = Option<Vec<String>>;

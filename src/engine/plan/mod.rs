@@ -15,7 +15,7 @@ pub use cluster::{Cluster, LocalStores};
 pub(super) use config::Observer;
 pub use config::{Config, Idle};
 pub(super) use cores::Cores;
-pub(super) use graph::{ComponentInfo, Graph, Options, StreamInfo, Subscription};
+pub(super) use graph::{ComponentInfo, Graph, Options, StreamInfo, Subscription, WithKey};
 pub(super) use grouping::{Chooser, Grouping};
 pub(super) use picker::{InTurn, Picker, task_of_field};
 pub(super) use placement::Placement;

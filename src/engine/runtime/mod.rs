@@ -4,6 +4,7 @@ mod bolt_role;
 mod control;
 mod dispatch;
 mod executor;
+mod idle_spout;
 mod launch;
 mod rings;
 mod role;

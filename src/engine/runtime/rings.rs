@@ -107,31 +107,32 @@ impl<'a> Rings<'a> {
     pub(super) fn network_wiring(&mut self) -> NetworkWiring {
         let RunState { graph, config, placement, .. } = self.run;
         let all_tasks = || graph.components.iter().flat_map(|component| &component.tasks).copied();
+        let is_bolt = |&task: &TaskId| !graph.component_of(task).is_spout;
+        let local_bolts = || placement.local_tasks().filter(is_bolt);
+        let (admits_guests, has_idle_spouts) =
+            config.cluster.as_ref().map_or((false, false), |it| (it.admit_guests, it.idle_spouts));
+
+        // With idle spouts, a guest of any worker may stand in for any task, so each worker feeds every bolt.
         let fed_by = |worker: usize| -> Vec<TaskId> {
-            let is_peer = worker != config.worker_index();
-            let senders =
-                all_tasks().filter(|&task| is_peer && placement.worker_of(task) == worker);
-            targets(self.run, &self.receivers, senders)
-                .into_iter()
-                .filter(|&task| self.run.is_local(task))
-                .collect()
+            if worker == config.worker_index() {
+                return Vec::new();
+            }
+            let senders = all_tasks().filter(|&task| placement.worker_of(task) == worker);
+            let mut fed = targets(self.run, &self.receivers, senders);
+            fed.extend(local_bolts().filter(|_| has_idle_spouts));
+            fed.into_iter().filter(|&task| self.run.is_local(task)).collect()
         };
         let fed_by_worker: Vec<Vec<TaskId>> = (0..config.worker_count()).map(fed_by).collect();
-        let admits_guests = config.cluster.as_ref().is_some_and(|cluster| cluster.admit_guests);
-        let is_open_to_guests =
-            |&task: &TaskId| admits_guests && !graph.component_of(task).is_spout;
-        let fed_by_guests: Vec<TaskId> =
-            placement.local_tasks().filter(is_open_to_guests).collect();
+        let fed_by_guests: Vec<TaskId> = match has_idle_spouts {
+            true => all_tasks().filter(is_bolt).collect(),
+            false => local_bolts().filter(|_| admits_guests).collect(),
+        };
 
         let targets = fed_by_worker.iter().flatten().chain(&fed_by_guests).copied().collect();
+        let outbox = self.connect(placement.network.unwrap_or_default(), targets);
         let is_local = |(task, _): &(TaskId, Vec<Inlet>)| self.run.is_local(*task);
         let outgoing;
         (self.inlets, outgoing) = std::mem::take(&mut self.inlets).into_iter().partition(is_local);
-        NetworkWiring {
-            outbox: self.connect(placement.network.unwrap_or_default(), targets),
-            outgoing,
-            fed_by_worker,
-            fed_by_guests,
-        }
+        NetworkWiring { outbox, outgoing, fed_by_worker, fed_by_guests }
     }
 }

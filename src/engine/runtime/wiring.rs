@@ -8,6 +8,7 @@ use crossbeam_utils::sync::{Parker, Unparker};
 use indexmap::IndexMap;
 
 use super::executor::{ExecutorSeed, Family};
+use super::idle_spout;
 use super::rings::{Receivers, Rings};
 use super::role::Factory;
 use super::task::TaskSeed;
@@ -20,11 +21,15 @@ use crate::engine::run::{Clock, RunState};
 
 pub(crate) fn wire(
     graph: Arc<Graph>,
-    factories: Vec<Factory>,
+    mut factories: Vec<Factory>,
     config: Config,
     clock: Clock,
 ) -> Result<(Arc<RunState>, Vec<ExecutorSeed>), StartError> {
     config.validate()?;
+    if config.cluster.as_ref().is_some_and(|cluster| cluster.idle_spouts) {
+        let spouts = factories.iter_mut().zip(&graph.components).filter(|(_, it)| it.is_spout);
+        spouts.for_each(|(factory, _)| *factory = idle_spout::factory());
+    }
     let cores = Cores::detect(&config)?;
     let placement = Placement::new(&graph, &config, cores.parallelism)?;
     let transport =

@@ -80,10 +80,9 @@ impl Keys {
         let cluster = Builder { source, built, validate: |it| rule(it.validate()) }
             .set("cluster.peer_timeout_ms", Cluster::peer_timeout)?
             .set("cluster.credit_bytes", Cluster::credit_bytes)?
-            .set(
-                "cluster.allow_restarts",
-                |it, allow| if allow { it.allow_restarts() } else { it },
-            )?;
+            .set("cluster.allow_restarts", switch(Cluster::allow_restarts))?
+            .set("cluster.admit_guests", switch(Cluster::admit_guests))?
+            .set("cluster.idle_spouts", switch(Cluster::idle_spouts))?;
         Ok(Self {
             cluster: cluster.built,
             local_stores: source.get("cluster.local_stores")?,
@@ -139,9 +138,24 @@ impl Keys {
             [_, _, Some(key)] => {
                 self.zookeeper.join(cluster.local_stores(stores(LocalStores::Refuse)), key, source)
             }
+            _ if cluster.admit_guests || cluster.idle_spouts => {
+                let key = if cluster.admit_guests {
+                    "cluster.admit_guests"
+                } else {
+                    "cluster.idle_spouts"
+                };
+                Err(source.bad(
+                    key,
+                    "needs a port for guests: set `cluster.addresses` and `cluster.worker`",
+                ))
+            }
             _ => Ok(Membership::Alone),
         }
     }
+}
+
+fn switch(turn_on: fn(Cluster) -> Cluster) -> impl FnOnce(Cluster, bool) -> Cluster {
+    move |cluster, is_on| if is_on { turn_on(cluster) } else { cluster }
 }
 
 /// Timers that are shorter than the transport's own, so that a worker that is back is soon found.
@@ -199,7 +213,7 @@ impl ZooKeeperKeys {
         let servers = source.require("zookeeper.servers", self.servers)?.join(",");
         let root = source.require("zookeeper.root", self.root)?;
         let root = root.trim_matches('/');
-        crate::store::check_key(root)
+        crate::io::store::check_key(root)
             .map_err(|_| source.bad("zookeeper.root", "must be a path below `/`"))?;
         let workers = count("zookeeper.workers", self.workers, source)?;
         let address = source.require("zookeeper.address", self.address)?;

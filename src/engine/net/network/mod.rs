@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use microburst_transport::{Batch, IConnection, IContext};
 
+use super::guests::Guests;
 use super::message::{Incarnation, Phase, Sender, Unusable};
 use super::outbound::Outbound;
 use super::peer::{Peer, ThisWorker, ToLocalTask, ToRemoteTask};
@@ -28,7 +29,7 @@ const STATS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The network's ends of the worker's rings.
 pub(crate) struct NetworkWiring {
-    /// Its links to the local tasks.
+    /// Its links to the local tasks, and to the remote ones that guests feed.
     pub(crate) outbox: Outbox,
     /// The rings of each remote task.
     pub(crate) outgoing: BTreeMap<TaskId, Vec<Inlet>>,
@@ -50,7 +51,7 @@ pub(crate) struct NetworkWiring {
 ///
 /// # Invariants
 ///
-/// - The server is read in every step, whatever the tasks do, so a slow task never delays another's
+/// - Peers are read in every step, whatever the tasks do, so a slow task never delays another's
 ///   frames or a credit. Credits bound what can then wait for its ring.
 /// - Every frame from outside is marked untrusted, so its task validates it.
 /// - A message that cannot be used is counted, and makes the run incomplete.
@@ -75,15 +76,6 @@ pub(crate) struct Network {
     guests: Guests,
     /// The number of messages that could not be used, and why the last one could not.
     discarded: Option<(u64, Unusable)>,
-}
-
-#[derive(Default)]
-struct Guests {
-    /// Emptied when the run drains, which lets the bolts end.
-    links: BTreeMap<TaskId, LinkId>,
-    connected: BTreeSet<ConnectionId>,
-    /// Connections that have ended, whose last messages may not have been received yet.
-    departed: Vec<ConnectionId>,
 }
 
 impl Network {
@@ -169,7 +161,7 @@ impl Network {
             is_review_due: false,
             recovery,
             stats_due: None,
-            guests: Guests { links, ..Guests::default() },
+            guests: Guests::new(links, cluster),
             discarded: None,
         })
     }
@@ -183,7 +175,7 @@ impl Network {
             worked |= peer.send(&self.this, &self.outbox, &self.run) == Activity::Worked;
         }
         worked |= self.drive(Duration::ZERO) == Activity::Worked;
-        let received = self.receive();
+        worked |= self.receive() == Activity::Worked;
         for peer in self.peers.values_mut() {
             let watched = peer.watch(now, self.cluster.peer_timeout, &self.run);
             self.is_review_due |= watched == Activity::Worked;
@@ -193,9 +185,8 @@ impl Network {
             worked = true;
         }
 
-        if mode == Mode::Draining && received == Some(0) {
-            let links = std::mem::take(&mut self.guests.links);
-            links.into_values().for_each(|link| self.outbox.remove_writer(link));
+        if mode == Mode::Draining && self.guests.are_quiet() {
+            self.guests.close(&mut self.outbox);
         }
         let is_running = self.this.phase == Phase::Running;
         if is_running
@@ -205,7 +196,7 @@ impl Network {
             self.report_discarded();
             (self.this.phase, worked) = (Phase::Done, true);
         }
-        worked |= self.outbox.publish() | received.is_some_and(|messages| messages > 0);
+        worked |= self.outbox.publish();
         match self.stats_due {
             Some(due) if due <= now => self.record_stats(),
             None if worked => self.stats_due = Some(now + STATS_INTERVAL),

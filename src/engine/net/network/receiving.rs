@@ -6,53 +6,54 @@ use microburst_transport::{Event, MessageRef, Reason, Role};
 
 use super::Network;
 use crate::engine::base::TaskId;
-use crate::engine::flow::Kind;
-use crate::engine::net::ConnectionId;
+use crate::engine::net::Activity;
 use crate::engine::net::contact::Freshness;
 use crate::engine::net::message::{Message, Sender, Unusable};
 use crate::engine::net::recovery::ContactEpoch;
 
 impl Network {
-    /// Handles one batch and returns its size, or `None` while guests are being held back.
-    pub(super) fn receive(&mut self) -> Option<usize> {
-        // Guests take no credits, so not reading is the only way to slow them. Peers share the socket
-        // and must be heard, so with peers a guest's excess is discarded instead.
+    /// Handles one batch from the server.
+    pub(super) fn receive(&mut self) -> Activity {
+        // With no peer to listen to, not reading at all holds guests back over any transport, even one
+        // that cannot pause a single connection.
         if self.peers.is_empty() && !self.outbox.is_drained() {
-            return None;
+            return Activity::Idle;
         }
         let mut batch = std::mem::take(&mut self.batch);
         let messages = self.server.recv_batch(&mut batch, Duration::ZERO).unwrap_or(0);
         if messages == 0 {
-            self.guests
-                .departed
-                .drain(..)
-                .for_each(|guest| _ = self.guests.connected.remove(&guest));
+            self.guests.forget_departed();
         }
         while let Some(event) = self.server.next_event() {
             self.on_server_event(event);
         }
         for message in batch.iter() {
-            if let Err(cause) = self.deliver(message) {
+            let delivered = match self.guests.has(message.peer) {
+                true => self.guests.deliver(message, &mut self.outbox, &self.run),
+                false => self.deliver_from_worker(message),
+            };
+            if let Err(cause) = delivered {
                 let earlier = self.discarded.map_or(0, |(count, _)| count);
                 self.discarded = Some((earlier + 1, cause));
             }
         }
         batch.clear();
         self.batch = batch;
-        Some(messages)
+        self.guests.end_batch(messages, &self.outbox, &mut *self.server);
+        if messages > 0 { Activity::Worked } else { Activity::Idle }
     }
 
     fn on_server_event(&mut self, event: Event) {
         match event {
             Event::Up { peer, handshake: Some(handshake), .. } if handshake.role == Role::Guest => {
-                self.guests.connected.insert(peer);
+                self.guests.on_up(peer, &handshake, &self.run.graph);
             }
             Event::Up { peer, .. } => _ = self.worker_connections.insert(peer),
             Event::Down { peer: connection, .. } if self.worker_connections.remove(&connection) => {
                 self.peers.values_mut().for_each(|peer| peer.contact.on_inbound_down(connection));
                 self.is_review_due = true;
             }
-            Event::Down { peer, .. } => self.guests.departed.push(peer),
+            Event::Down { peer, .. } => self.guests.on_down(peer),
             Event::Refused { address, reason } => {
                 tracing::warn!(%address, %reason, "refused a connection");
                 // We cannot tell who it was, so this ends nothing. It may explain a peer's absence later.
@@ -66,37 +67,11 @@ impl Network {
         }
     }
 
-    fn deliver(&mut self, received: MessageRef) -> Result<(), Unusable> {
-        let (sender, message) =
-            Message::parse(received.payload).ok_or(Unusable("was malformed"))?;
-        let task = TaskId(
-            received.task.try_into().map_err(|_| Unusable("was for a task that cannot exist"))?,
-        );
-        if !self.guests.connected.contains(&received.peer) {
-            return self.deliver_from_worker((received.peer, sender), task, message);
-        }
-        let frame = match message {
-            Message::Data { frame, .. } if frame.header.kind() == Some(Kind::Tuples) => frame,
-            _ => return Ok(()),
-        };
-        let link = *self
-            .guests
-            .links
-            .get(&task)
-            .ok_or(Unusable("was a guest's, for a bolt that is not running here"))?;
-        if !self.peers.is_empty() && self.outbox.spilled(link) as u64 > self.this.window {
-            return Err(Unusable("was a guest's, for a bolt that could not keep up"));
-        }
-        self.outbox.push_frame(link, frame.header.of_guest(), frame);
-        Ok(())
-    }
-
-    fn deliver_from_worker(
-        &mut self,
-        (connection, Sender { worker, incarnation }): (ConnectionId, Sender),
-        task: TaskId,
-        message: Message,
-    ) -> Result<(), Unusable> {
+    fn deliver_from_worker(&mut self, received: MessageRef) -> Result<(), Unusable> {
+        let (Sender { worker, incarnation }, message) =
+            Message::parse(received.payload).ok_or(Unusable::MALFORMED)?;
+        let task = TaskId(received.task.try_into().map_err(|_| Unusable::NO_SUCH_TASK)?);
+        let connection = received.peer;
         let (this, run) = (&self.this, &self.run);
         let Some(peer) = self.peers.get_mut(&worker.into()) else {
             // A worker that was told of more workers than we were. It gets no response, so it sends no frame.

@@ -6,6 +6,8 @@ mod relay;
 #[allow(dead_code, reason = "the store's tests use the rest")]
 #[path = "../store/server.rs"]
 mod server;
+#[cfg(target_os = "linux")]
+mod shared_memory;
 #[allow(dead_code, reason = "the engine's tests use the rest")]
 #[path = "../engine/support.rs"]
 mod support;

@@ -175,6 +175,8 @@ fn a_worker_is_ready_once_it_reaches_its_peer_and_counts_what_it_sends() {
     eventually("the peer's counters show", || {
         let page = get(&monitor, "/metrics").1;
         let of_peer = |name| samples(&page, &[name, r#"peer="1""#]).iter().sum::<f64>();
-        of_peer("microburst_peer_up{") == 1.0 && of_peer("microburst_peer_written_total{") > 0.0
+        of_peer(r#"microburst_peer_medium{medium="tcp",obstacle="off""#) == 1.0
+            && of_peer("microburst_peer_up{") == 1.0
+            && of_peer("microburst_peer_written_total{") > 0.0
     });
 }

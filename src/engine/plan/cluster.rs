@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use microburst_transport::{self as transport, Driver, IContext, TcpContext};
+use microburst_transport::{self as transport, Driver, IContext, SharedMemory, TcpContext};
 
 use super::{Config, StartError};
 
@@ -33,6 +33,7 @@ pub struct Cluster {
     pub(crate) allow_restarts: bool,
     pub(crate) drain_together: bool,
     pub(crate) local_stores: LocalStores,
+    pub(crate) shared_memory: Option<SharedMemory>,
     pub(crate) transport: transport::Config,
     make_context: Arc<MakeContext>,
 }
@@ -64,6 +65,7 @@ impl Cluster {
             allow_restarts: false,
             drain_together: false,
             local_stores: LocalStores::Allow,
+            shared_memory: None,
             transport: transport::Config::default(),
             make_context: Arc::new(|config| Ok(Box::new(TcpContext::new(config)?))),
         }
@@ -122,6 +124,13 @@ impl Cluster {
     /// worker must be told the same.
     pub fn idle_spouts(self) -> Self {
         Self { idle_spouts: true, ..self }
+    }
+
+    /// Whether tuples, acks and credits go through shared memory to the workers that run on this host and
+    /// have it on too. Addresses stay as they are. [`Metrics::peers`](crate::Metrics::peers) tells how each
+    /// peer is reached, and why not that way. Default: as the [`transport`](Self::transport) says, which is off.
+    pub fn shared_memory(self, shared_memory: SharedMemory) -> Self {
+        Self { shared_memory: Some(shared_memory), ..self }
     }
 
     /// The transport's own settings, such as TLS. The engine chooses its `driver` and
@@ -201,6 +210,7 @@ impl Cluster {
         const FRAMING_BYTES: usize = 2 << 20;
         let mut config = self.transport.clone();
         config.driver = Driver::Caller;
+        config.shared_memory = self.shared_memory.unwrap_or(config.shared_memory);
         config.admit_guests = self.admit_guests;
         config.max_message_bytes = engine.max_tuple_bytes + FRAMING_BYTES;
         config.interface = self.interface.map_or_else(|| self.own_ip(), Ok)?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use microburst_transport as transport;
+use microburst_transport::{self as transport, SharedMemory};
 
 use super::WorkerError;
 use super::settings::{Builder, rule};
@@ -121,6 +121,9 @@ impl Keys {
             );
         }
         self.tls.secure(&mut cluster, kinds[2].is_some(), source)?;
+        // Shared memory cannot be required together with TLS.
+        rule(cluster.transport.validate())
+            .map_err(|rule| source.bad("cluster.shared_memory", rule))?;
         let stores = |default| local_stores.unwrap_or(default);
         match kinds {
             [Some(_), _, _] => {
@@ -165,6 +168,10 @@ fn transport(source: &mut Source) -> Result<transport::Config, WorkerError> {
     built.handshake_timeout = Duration::from_secs(2);
     built.max_backoff = Duration::from_millis(200);
     let builder = Builder { source, built, validate: |it| rule(it.validate()) }
+        .set("cluster.shared_memory", |mut config, shared_memory| {
+            config.shared_memory = shared_memory;
+            config
+        })?
         .set("cluster.silence_timeout_ms", |mut config, timeout| {
             config.silence_timeout = timeout;
             config
@@ -291,5 +298,23 @@ impl Setting for LocalStores {
     fn from_text(text: &str) -> Option<Self> {
         let choices = [("allow", Self::Allow), ("warn", Self::Warn), ("refuse", Self::Refuse)];
         choices.into_iter().find_map(|(name, choice)| (name == text).then_some(choice))
+    }
+}
+
+impl Setting for SharedMemory {
+    fn expected() -> String {
+        r#"true, false or "required""#.into()
+    }
+
+    fn from_text(text: &str) -> Option<Self> {
+        let choices =
+            [("false", Self::Off), ("true", Self::WhenPossible), ("required", Self::Required)];
+        choices.into_iter().find_map(|(name, choice)| (name == text).then_some(choice))
+    }
+
+    fn from_toml(value: &toml::de::DeValue) -> Option<Self> {
+        let switched =
+            value.as_bool().map(|is_on| if is_on { Self::WhenPossible } else { Self::Off });
+        switched.or_else(|| Self::from_text(value.as_str()?))
     }
 }

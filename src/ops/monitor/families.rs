@@ -30,7 +30,7 @@ const TASK: [Row<Counts>; 13] = [
     ("backlog_bytes", "Bytes waiting in the task's rings.", |it| it.backlog_bytes),
 ];
 
-const PEER: [Row<Stats>; 9] = [
+const PEER: [Row<Stats>; 10] = [
     ("up", "Whether the connection to the worker is up.", |it| it.peers.len() as u64),
     ("connections_total", "Connections that have come up.", |it| it.connections),
     ("accepted_total", "Messages given to the transport.", |it| it.accepted),
@@ -40,6 +40,9 @@ const PEER: [Row<Stats>; 9] = [
     ("fate_unknown_total", "Messages written to a connection that broke.", |it| it.fate_unknown),
     ("queued", "Messages in the send buffer.", |it| it.queued),
     ("buffered_bytes", "Bytes in the send buffer.", |it| it.buffered_bytes as u64),
+    ("mapped_bytes", "Shared memory that is mapped for sending to it.", |it| {
+        it.mapped_bytes as u64
+    }),
 ];
 
 pub(super) fn describe(control: &Control) -> String {
@@ -60,6 +63,12 @@ pub(super) fn describe(control: &Control) -> String {
     for (peer, stats) in &metrics.peers {
         let labels = worker.clone().with("peer", peer);
         add_rows(&mut page, "peer", &PEER, &labels, stats);
+        for medium in stats.peers.iter().map(|connection| connection.medium) {
+            let obstacle = medium.obstacle().map_or("", |obstacle| obstacle.name());
+            let labels = labels.clone().with("medium", medium.name()).with("obstacle", obstacle);
+            let help = "How the worker is reached, and what stands in the way of shared memory.";
+            page.add("peer_medium", Type::Gauge, help, &labels, 1.0);
+        }
         for (reason, &count) in &stats.failures {
             let labels = labels.clone().with("reason", reason);
             let help = "Failed attempts and broken connections.";

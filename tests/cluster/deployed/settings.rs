@@ -69,6 +69,7 @@ fn an_error_in_the_file_names_the_line_and_the_key() {
         ("process.monitor = 'localhost'", "1: `process.monitor` must be HOST:PORT"),
         ("placement.count = [1]", "1: `placement.count` must name workers below 1"),
         ("cluster.silence_timeout_ms = 0", "1: `cluster.silence_timeout_ms` must be from 1 ms"),
+        ("cluster.shared_memory = 1", "1: `cluster.shared_memory` must be true, false or"),
         ("cluster.addresses = ['a:1']", "1: `cluster.worker` is missing"),
         ("[cluster]\nworker = 1\naddresses = ['a:1']", "2: `cluster.worker` must be an index"),
         ("[cluster]\nworker = 0\naddresses = ['a:1', 'a:1']", "3: `cluster.addresses` cannot be"),

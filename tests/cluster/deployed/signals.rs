@@ -28,6 +28,7 @@ fn sigterm_to_one_worker_drains_all_and_the_next_run_repeats_nothing() {
                 ("CLUSTER_WORKER", index),
                 ("CLUSTER_ADDRESSES", &addresses),
                 ("ENGINE_MAX_PENDING", "2000"),
+                ("CLUSTER_SHARED_MEMORY", "true"),
                 ("PROCESS_MONITOR", if index == "0" { &monitor } else { "0" }),
             ];
             Process::spawn(counter(dir.path(), index, &variables).args(follow))
@@ -37,6 +38,9 @@ fn sigterm_to_one_worker_drains_all_and_the_next_run_repeats_nothing() {
 
     let workers = start(&["--follow"]);
     assert!(comes_true(|| acked_lines(&monitor) > 0));
+    let says_shared_memory =
+        |page: String| page.contains(r#"peer_medium{medium="shared_memory",peer="1""#);
+    assert!(comes_true(|| get(&monitor, "/metrics").is_some_and(says_shared_memory)));
     workers[1].terminate();
     drop(workers.map(|worker| worker.exits_with(0)));
     drop(start(&[]).map(|worker| worker.exits_with(0)));

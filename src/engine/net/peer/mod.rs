@@ -182,7 +182,8 @@ impl Peer {
     fn on_outbound_event(&mut self, event: Event, run: &RunState) {
         tracing::debug!(worker = self.worker, ?event);
         match event {
-            Event::Up { .. } => {
+            Event::Up { medium, .. } => {
+                tracing::info!(worker = self.worker, %medium, "connected to a worker");
                 if std::mem::take(&mut self.has_left) {
                     // It has been started again, and gets the whole timeout to get in touch.
                     self.out_of_touch_since = None;
@@ -192,6 +193,9 @@ impl Peer {
             }
             Event::Refused { reason: Reason::Mismatch(mismatch), .. } => {
                 self.on_mismatch(format!("it runs another topology: {mismatch}"), run);
+            }
+            Event::Refused { reason: reason @ Reason::SharedMemoryRequired(_), .. } => {
+                self.on_mismatch(reason.to_string(), run);
             }
             Event::Down { reason, .. }
             | Event::Refused { reason, .. }

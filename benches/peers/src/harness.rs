@@ -1,15 +1,20 @@
 //! Runs both sides of a case in alternating pairs, and reports the medians.
 
+use std::hint::spin_loop;
+use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// One comparison. Each side does the work once, checks its result, and returns its figure.
+/// Does the work once, checks its result, and returns its figure.
+pub(crate) type Side = fn(Size) -> f64;
+
+/// One comparison.
 pub(crate) struct Case {
     pub(crate) name: &'static str,
     pub(crate) peer_name: &'static str,
     pub(crate) unit: &'static str,
-    pub(crate) ours: fn(Size) -> f64,
-    pub(crate) peer: fn(Size) -> f64,
+    ours: Side,
+    peer: Side,
 }
 
 /// How much work a run does.
@@ -27,6 +32,30 @@ impl Size {
             Size::Full => full,
             Size::Brief => full.div_ceil(200),
         }
+    }
+}
+
+/// An input or a right answer, which is made once, outside the timed part of a run.
+pub(crate) struct PerSize<T> {
+    make: fn(Size) -> T,
+    made: [OnceLock<T>; 2],
+}
+
+impl<T> PerSize<T> {
+    pub(crate) const fn new(make: fn(Size) -> T) -> Self {
+        Self { make, made: [OnceLock::new(), OnceLock::new()] }
+    }
+
+    pub(crate) fn get(&self, size: Size) -> &T {
+        self.made[size as usize].get_or_init(|| (self.make)(size))
+    }
+}
+
+/// Spins until `attempt` succeeds.
+#[inline]
+pub(crate) fn insist(mut attempt: impl FnMut() -> bool) {
+    while !attempt() {
+        spin_loop();
     }
 }
 
@@ -68,19 +97,23 @@ pub(crate) fn time_stream(receive: impl FnOnce() + Send, send: impl FnOnce() + S
     on_two_cores(timed_receive, send)
 }
 
+/// The median time of `call` in microseconds. It gets the number of each call.
+pub(crate) fn median_time(calls: u64, mut call: impl FnMut(u64)) -> f64 {
+    median((0..calls).map(|number| {
+        let start = Instant::now();
+        call(number);
+        start.elapsed().as_secs_f64() * 1e6
+    }))
+}
+
 /// The median time of `ping` in microseconds, while `echo` answers it.
 pub(crate) fn time_round_trips(
     trips: u64,
-    mut ping: impl FnMut(u64) + Send,
+    ping: impl FnMut(u64) + Send,
     mut echo: impl FnMut() + Send,
 ) -> f64 {
     // Each side's state moves to its own thread, so that the two share no cache line by accident.
-    let time = move |number| {
-        let start = Instant::now();
-        ping(number);
-        start.elapsed().as_secs_f64() * 1e6
-    };
-    on_two_cores(move || median((0..trips).map(time)), move || (0..trips).for_each(move |_| echo()))
+    on_two_cores(move || median_time(trips, ping), move || (0..trips).for_each(move |_| echo()))
 }
 
 pub(crate) struct Outcome {
@@ -91,6 +124,15 @@ pub(crate) struct Outcome {
 }
 
 impl Case {
+    pub(crate) const fn new(
+        name: &'static str,
+        unit: &'static str,
+        ours: Side,
+        (peer_name, peer): (&'static str, Side),
+    ) -> Self {
+        Self { name, peer_name, unit, ours, peer }
+    }
+
     pub(crate) fn measure(&self, pairs: usize, size: Size) -> Outcome {
         // The sides take turns to go first, so that neither always inherits the other's heap or heat.
         let run_pair = |pair: usize| {

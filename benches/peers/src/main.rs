@@ -1,12 +1,18 @@
 //! Microburst against its peers, on the same cores, input, hasher and allocator.
 
+// A build with only some groups of cases uses only part of the harness.
+#![cfg_attr(not(all(feature = "engine", feature = "ring", feature = "shm")), allow(dead_code))]
+
 #[cfg(feature = "engine")]
 mod engine;
 mod harness;
 #[cfg(feature = "ring")]
 mod hop;
+mod partner;
 #[cfg(feature = "ring")]
 mod ring;
+#[cfg(feature = "shm")]
+mod shm;
 #[cfg(feature = "tcp")]
 mod tcp;
 
@@ -28,6 +34,15 @@ const GROUPS: &[&[Case]] = &[
     engine::trident::CASES,
     #[cfg(feature = "tcp")]
     tcp::CASES,
+    #[cfg(feature = "shm")]
+    shm::CASES,
+];
+
+const JOBS: &[&[partner::Job]] = &[
+    #[cfg(feature = "engine")]
+    engine::two_processes::JOBS,
+    #[cfg(feature = "shm")]
+    shm::JOBS,
 ];
 
 /// Compares Microburst with its peers. Every run checks its result.
@@ -39,7 +54,7 @@ struct Args {
     #[arg(long)]
     json: bool,
     /// Alternating pairs of runs per case
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     pairs: u16,
     /// Run each side once on a small input, only to check its result
     #[arg(long)]
@@ -49,17 +64,21 @@ struct Args {
     #[arg(long, value_name = "FILE")]
     chart: Option<std::path::PathBuf>,
     /// Be one process of a case that has two
-    #[cfg(feature = "engine")]
     #[arg(long, hide = true)]
     partner: bool,
 }
 
 fn main() {
+    // A check that fails on one thread would leave another spinning for good.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1);
+    }));
     let args = Args::parse();
     let (pairs, size) = if args.brief { (1, Size::Brief) } else { (args.pairs.into(), Size::Full) };
-    #[cfg(feature = "engine")]
     if args.partner {
-        return engine::partner::serve(size);
+        return partner::serve(JOBS, size);
     }
     #[cfg(feature = "ring")]
     if let Some(path) = &args.chart {
@@ -77,7 +96,7 @@ fn main() {
         let Outcome { ours, peer, ratio } = case.measure(pairs, size);
         if args.json {
             println!(
-                r#"{{"case":"{name}","ours":{ours:.2},"peer":{peer:.2},"peer_name":"{peer_name}","unit":"{unit}","ratio":{ratio:.2}}}"#
+                r#"{{"case":"{name}","ours":{ours:.3},"peer":{peer:.3},"peer_name":"{peer_name}","unit":"{unit}","ratio":{ratio:.3}}}"#
             );
         } else {
             println!("{name:<16} {ours:>9.2} {peer:>9.2} {ratio:>6.2}  {unit:<10} {peer_name}");

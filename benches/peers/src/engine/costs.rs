@@ -42,7 +42,7 @@ pub(super) fn idle_cpu(size: Size) -> f64 {
     let cpu_time = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
     let run = start();
     let (began, spent_before) = (Instant::now(), cpu_time());
-    std::thread::sleep(Duration::from_millis(size.of(500)));
+    std::thread::sleep(Duration::from_millis(size.of(300)));
     let share = (cpu_time() - spent_before).div_duration_f64(began.elapsed());
     stop(run);
     100.0 * share

@@ -1,14 +1,12 @@
 //! The word count's input and its right answer.
 
-use std::sync::LazyLock;
-
 use foldhash::{HashMap, HashSet};
 
-use crate::harness::Size;
+use crate::harness::{PerSize, Size};
 
 const VOCABULARY: usize = 50_000;
 const WORDS_PER_LINE: u64 = 10;
-const LINES: u64 = 1_000_000;
+const LINES: u64 = 500_000;
 
 pub(crate) type Table = HashMap<Box<[u8]>, u64>;
 pub(crate) type PackedTable = HashMap<u128, u64>;
@@ -61,12 +59,8 @@ impl Counts for PackedTable {
 
 impl Text {
     pub(crate) fn of(size: Size) -> &'static Self {
-        static FULL: LazyLock<Text> = LazyLock::new(|| Text::generate(Size::Full.of(LINES)));
-        static BRIEF: LazyLock<Text> = LazyLock::new(|| Text::generate(Size::Brief.of(LINES)));
-        match size {
-            Size::Full => &FULL,
-            Size::Brief => &BRIEF,
-        }
+        static TEXT: PerSize<Text> = PerSize::new(|size| Text::generate(size.of(LINES)));
+        TEXT.get(size)
     }
 
     fn generate(lines: u64) -> Self {

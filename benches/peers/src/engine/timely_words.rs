@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use microburst::tuple::{Key, KeyHasher};
+use microburst::tuple::Key;
 use timely::Container;
 use timely::container::{CapacityContainerBuilder as Builder, DrainContainer, PushInto};
 use timely::dataflow::channels::pact::{Exchange, ExchangeCore, Pipeline};
@@ -15,8 +15,9 @@ use timely::worker::Worker;
 use super::THREADS;
 use super::column::Column;
 use super::text::{Counts, PackedTable, Table, Text, count, count_packed, pack};
-use super::timely_driver::{self, feed, on_workers};
+use super::timely_driver::{self, Waiting, feed, on_workers, route};
 use crate::harness::{Size, millions_per_second};
+use crate::partner::Seat;
 
 const LINES_PER_ROUND: usize = 1024;
 
@@ -24,14 +25,19 @@ type Lines<'s> = Stream<'s, usize, Vec<&'static str>>;
 type Done<'s> = Stream<'s, usize, Vec<()>>;
 pub(super) type Dataflow<C> = fn(Lines, Rc<RefCell<C>>) -> Done;
 
-fn work<C: Counts>(worker: &mut Worker, text: &'static Text, dataflow: Dataflow<C>) -> C {
+fn work<C: Counts>(
+    worker: &mut Worker,
+    waiting: Waiting,
+    text: &'static Text,
+    dataflow: Dataflow<C>,
+) -> C {
     let mut input = InputHandle::<_, Builder<Vec<&'static str>>>::new();
     let (probe, table) = (ProbeHandle::new(), Rc::default());
     worker.dataflow(|scope| {
         _ = dataflow(input.to_stream(scope), Rc::clone(&table)).probe_with(&probe)
     });
     let rounds = text.share(worker.index(), THREADS).chunks(LINES_PER_ROUND);
-    feed(worker, input, &probe, rounds, |input, lines| {
+    feed(worker, waiting, input, &probe, rounds, |input, lines| {
         lines.iter().for_each(|&line| input.send(line))
     });
     table.take()
@@ -40,31 +46,19 @@ fn work<C: Counts>(worker: &mut Worker, text: &'static Text, dataflow: Dataflow<
 pub(super) fn in_threads<C: Counts>(size: Size, dataflow: Dataflow<C>) -> f64 {
     let text = Text::of(size);
     let began = Instant::now();
-    let tables = on_workers(move |worker| work(worker, text, dataflow));
+    let tables = on_workers(move |worker| work(worker, Waiting::Spin, text, dataflow));
     let elapsed = began.elapsed();
     text.check(tables);
     millions_per_second(text.words(), elapsed)
 }
 
 /// One worker of two. Its time runs from when it is connected.
-pub(super) fn as_process(
-    text: &'static Text,
-    process: usize,
-    addresses: Vec<String>,
-    dataflow: Dataflow<Table>,
-) -> (Table, Duration) {
-    timely_driver::as_process(process, addresses, move |worker| {
+pub(super) fn as_process(seat: &Seat) -> (Table, Duration) {
+    let text = Text::of(seat.size);
+    timely_driver::as_process(seat.process, seat.addresses.clone(), move |worker| {
         let began = Instant::now();
-        (work(worker, text, dataflow), began.elapsed())
+        (work(worker, Waiting::Park, text, columnar), began.elapsed())
     })
-}
-
-/// Both sides route by the same hash.
-#[inline]
-fn route(write: impl FnOnce(&mut KeyHasher)) -> u64 {
-    let mut hasher = KeyHasher::default();
-    write(&mut hasher);
-    hasher.finish()
 }
 
 fn split<'s, C: Container, W>(
@@ -97,22 +91,6 @@ pub(super) fn columnar(lines: Lines, table: Rc<RefCell<Table>>) -> Done {
             move |input, _| {
                 let table = &mut *table.borrow_mut();
                 input.for_each(|_, words| words.drain().for_each(|word| count(table, word)));
-            }
-        },
-    )
-}
-
-pub(super) fn strings(lines: Lines, table: Rc<RefCell<Table>>) -> Done {
-    let by_word = Exchange::new(|word: &String| route(|it| word.hash_key(it)));
-    split::<Vec<_>, _>(lines, str::to_owned).unary::<Builder<_>, _, _, _>(
-        by_word,
-        "count",
-        |_, _| {
-            move |input, _| {
-                let table = &mut *table.borrow_mut();
-                input.for_each(|_, words| {
-                    words.drain(..).for_each(|it| count(table, it.as_bytes()))
-                });
             }
         },
     )

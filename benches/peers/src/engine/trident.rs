@@ -1,7 +1,7 @@
 //! Trident's exactly-once word count against the acked one, and DRPC against a thread behind two channels.
+//! A DRPC caller and its executor spin, so the peer's threads do too.
 
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use microburst::drpc::{Drpc, Reply, Request};
@@ -13,8 +13,10 @@ use microburst::trident::{
 };
 
 use super::text::{Table, Text};
-use super::{THREADS, words};
-use crate::harness::{Case, Size, median, millions_per_second};
+use super::{OUR_ACKED_WORDS, THREADS, WORDS};
+use crate::harness::{
+    Case, Side, Size, insist, median_time, millions_per_second, time_round_trips,
+};
 
 const CALLS: u64 = 20_000;
 
@@ -27,13 +29,12 @@ pub(crate) const CASES: &[Case] = &[
     call("drpc-query-rtt", drpc_query),
 ];
 
-const fn word_count(name: &'static str, ours: fn(Size) -> f64) -> Case {
-    let peer = |size| words::ours(size, THREADS, true);
-    Case { name, peer_name: "words-acked", unit: "M words/s", ours, peer }
+const fn word_count(name: &'static str, ours: Side) -> Case {
+    Case::new(name, WORDS, ours, OUR_ACKED_WORDS)
 }
 
-const fn call(name: &'static str, ours: fn(Size) -> f64) -> Case {
-    Case { name, peer_name: "std channels", unit: "µs", ours, peer: channels }
+const fn call(name: &'static str, ours: Side) -> Case {
+    Case::new(name, "µs", ours, ("spinning channels", channels))
 }
 
 #[derive(Clone)]
@@ -108,13 +109,7 @@ fn count(
 
 /// The median time of a call, one at a time.
 fn time_calls(size: Size, call: impl Fn(String) -> String) -> f64 {
-    median((0..size.of(CALLS)).map(|_| {
-        let began = Instant::now();
-        let result = call("aaa".into());
-        let elapsed = began.elapsed();
-        assert_eq!(result, "aaa!!!");
-        elapsed.as_secs_f64() * 1e6
-    }))
+    median_time(size.of(CALLS), |_| assert_eq!(call("aaa".into()), "aaa!!!"))
 }
 
 /// One executor, which leaves the other core to the caller.
@@ -151,7 +146,17 @@ fn drpc_query(size: Size) -> f64 {
 }
 
 fn channels(size: Size) -> f64 {
-    let ((calls, called), (answers, answered)) = (mpsc::channel::<String>(), mpsc::channel());
-    thread::spawn(move || called.iter().try_for_each(|args| answers.send(format!("{args}!!!"))));
-    time_calls(size, |args| calls.send(args).map(|()| answered.recv().unwrap()).unwrap())
+    let [(calls, called), (answers, answered)] = [(); 2].map(|()| crossbeam_channel::bounded(16));
+    let spin = |channel: &crossbeam_channel::Receiver<String>| {
+        let mut received = None;
+        insist(|| channel.try_recv().map(|text| received = Some(text)).is_ok());
+        received.unwrap()
+    };
+    let call = |_| {
+        calls.send("aaa".into()).unwrap();
+        assert_eq!(spin(&answered), "aaa!!!");
+    };
+    time_round_trips(size.of(CALLS), call, || {
+        answers.send(format!("{}!!!", spin(&called))).unwrap()
+    })
 }

@@ -10,38 +10,22 @@ use std::time::Instant;
 use crossbeam_utils::CachePadded;
 use microburst::prelude::*;
 
-use crate::harness::{Case, Size, median, quantiles, time_round_trips};
-use crate::ring::insist;
+use crate::harness::{Case, Size, insist, median, quantiles, time_round_trips};
 use paced::Load;
 
 const TRIPS: u64 = 100_000;
 
+#[rustfmt::skip]
 pub(crate) const CASES: &[Case] = &[
-    Case {
-        name: "hop-rtt",
-        peer_name: "bare cache line",
-        unit: "ns",
-        ours: round_trip,
-        peer: cache_line,
-    },
-    Case {
-        name: "hop-tail",
-        peer_name: "bare rtrb",
-        unit: "ns",
-        ours: |size| tail(size, paced::ours, 0.99),
-        peer: |size| tail(size, paced::bare, 0.99),
-    },
-    Case {
-        name: "hop-tail-99.9",
-        peer_name: "bare rtrb",
-        unit: "ns",
-        ours: |size| tail(size, paced::ours, 0.999),
-        peer: |size| tail(size, paced::bare, 0.999),
-    },
+    Case::new("hop-rtt", "ns", round_trip, ("bare cache line", cache_line)),
+    Case::new("hop-p50", "ns", |size| quantile(size, paced::ours, 0.5), ("bare rtrb", |size| quantile(size, paced::bare, 0.5))),
+    Case::new("hop-p90", "ns", |size| quantile(size, paced::ours, 0.9), ("bare rtrb", |size| quantile(size, paced::bare, 0.9))),
+    // On a shared machine this one shows the host's stalls more than either side.
+    Case::new("hop-p99", "ns", |size| quantile(size, paced::ours, 0.99), ("bare rtrb", |size| quantile(size, paced::bare, 0.99))),
 ];
 
-fn tail(size: Size, latencies: fn(Load) -> Vec<f64>, share: f64) -> f64 {
-    let load = Load { per_second: 100_000, tuples: size.of(50_000) };
+fn quantile(size: Size, latencies: fn(Load) -> Vec<f64>, share: f64) -> f64 {
+    let load = Load { per_second: 100_000, tuples: size.of(15_000) };
     let [latency] = quantiles(latencies(load), [share]);
     latency
 }

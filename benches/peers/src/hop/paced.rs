@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use microburst::prelude::*;
 
-use crate::harness::on_two_cores;
-use crate::ring::{Queue, Rtrb, insist};
+use crate::harness::{insist, on_two_cores};
+use crate::ring::{Queue, Rtrb};
 
 #[derive(Clone, Copy)]
 pub(super) struct Load {

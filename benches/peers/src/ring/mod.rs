@@ -4,35 +4,22 @@ mod queues;
 
 use std::hint::spin_loop;
 
-use crate::harness::{Case, Size, millions_per_second, time_round_trips, time_stream};
+use crate::harness::{Case, Size, insist, millions_per_second, time_round_trips, time_stream};
 use queues::{Disruptor, Ours};
 pub(crate) use queues::{Queue, Rtrb};
 
+#[rustfmt::skip]
 pub(crate) const CASES: &[Case] = &[
-    Case {
-        name: "ring-64",
-        peer_name: "rtrb or disruptor",
-        unit: "M/s",
-        ours: one_by_one::<Ours>,
-        peer: |size| one_by_one::<Rtrb>(size).max(one_by_one::<Disruptor>(size)),
-    },
-    Case {
-        name: "ring-64-batch",
-        peer_name: "rtrb or disruptor",
-        unit: "M/s",
-        ours: batched::<Ours>,
-        peer: |size| batched::<Rtrb>(size).max(batched::<Disruptor>(size)),
-    },
-    Case {
-        name: "ring-rtt",
-        peer_name: "rtrb or disruptor",
-        unit: "ns",
-        ours: round_trip::<Ours>,
-        peer: |size| round_trip::<Rtrb>(size).min(round_trip::<Disruptor>(size)),
-    },
+    Case::new("ring-64", "M/s", one_by_one::<Ours>, ("rtrb or disruptor", |size| one_by_one::<Rtrb>(size).max(one_by_one::<Disruptor>(size)))),
+    Case::new("ring-64-batch", "M/s", batched::<Ours>, ("rtrb or disruptor", |size| batched::<Rtrb>(size).max(batched::<Disruptor>(size)))),
+    Case::new("ring-rtt", "ns", round_trip::<Ours>, ("rtrb or disruptor", |size| round_trip::<Rtrb>(size).min(round_trip::<Disruptor>(size)))),
 ];
 
 const BATCH: usize = 256;
+
+/// After taking fewer messages than this, our `drain` waits a moment for each that was missing, and so keeps
+/// off the cache lines that are being written. The peers are given the same wait.
+const GOOD_BATCH: u64 = 64;
 
 /// A cache line of bytes, all written. The first and last eight hold its number.
 #[derive(Clone, Copy)]
@@ -53,14 +40,6 @@ fn number_of(message: &[u8; 64]) -> u64 {
     let [first, .., last] = message.as_chunks().0 else { unreachable!() };
     assert!(first == last);
     u64::from_le_bytes(*first)
-}
-
-/// Spins until `attempt` succeeds.
-#[inline]
-pub(crate) fn insist(mut attempt: impl FnMut() -> bool) {
-    while !attempt() {
-        spin_loop();
-    }
 }
 
 /// Takes messages with `receive` until `total` have come, in order.
@@ -84,15 +63,24 @@ fn check(next: &mut u64, number: u64) {
 
 fn one_by_one<Q: Queue>(size: Size) -> f64 {
     let (total, (mut sender, mut receiver)) = (size.of(10_000_000), Q::ends());
+    let mut last_taken = 0;
+    let receive = move |next: &mut u64| {
+        if !Q::WAITS_FOR_A_BATCH && last_taken > 1 {
+            (last_taken..GOOD_BATCH).for_each(|_| spin_loop());
+        }
+        let before = *next;
+        Q::receive_all(&mut receiver, |it| check(next, it));
+        last_taken = *next - before;
+    };
     let elapsed = time_stream(
-        move || expect_all(total, |next| Q::receive(&mut receiver, |it| check(next, it))),
+        move || expect_all(total, receive),
         move || (0..total).for_each(|number| insist(|| Q::send(&mut sender, number))),
     );
     millions_per_second(total, elapsed)
 }
 
 fn batched<Q: Queue>(size: Size) -> f64 {
-    let (total, (mut sender, mut receiver)) = (size.of(100_000) * BATCH as u64, Q::ends());
+    let (total, (mut sender, mut receiver)) = (size.of(60_000) * BATCH as u64, Q::ends());
     let firsts = (0..total).step_by(BATCH);
     let elapsed = time_stream(
         move || expect_all(total, |next| Q::receive_batch(&mut receiver, |it| check(next, it))),

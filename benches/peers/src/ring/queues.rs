@@ -13,12 +13,21 @@ pub(crate) trait Queue {
     type Sender: Send;
     type Receiver: Send;
 
+    /// Whether `receive_all` itself waits a moment after it has found only a few messages.
+    const WAITS_FOR_A_BATCH: bool = false;
+
     fn ends() -> (Self::Sender, Self::Receiver);
 
     /// The receiver can see the message as soon as this returns.
     fn send(sender: &mut Self::Sender, number: u64) -> bool;
 
+    /// The quickest way to a lone message.
     fn receive(receiver: &mut Self::Receiver, each: impl FnMut(u64));
+
+    /// Takes all that has been published, and frees its room in one step.
+    fn receive_all(receiver: &mut Self::Receiver, each: impl FnMut(u64)) {
+        Self::receive(receiver, each);
+    }
 
     /// Sends [`BATCH`] messages, numbered from `first`.
     fn send_batch(sender: &mut Self::Sender, first: u64) -> bool;
@@ -34,6 +43,8 @@ pub(crate) struct Ours;
 impl Queue for Ours {
     type Sender = ring::Producer;
     type Receiver = ring::Consumer;
+
+    const WAITS_FOR_A_BATCH: bool = true;
 
     fn ends() -> (Self::Sender, Self::Receiver) {
         ring::new(SLOTS * size_of::<Message>())
@@ -83,6 +94,13 @@ impl Queue for Rtrb {
     }
 
     #[inline]
+    fn receive_all(receiver: &mut Self::Receiver, each: impl FnMut(u64)) {
+        if let len @ 1.. = receiver.slots() {
+            Self::read_chunk(receiver, len, each);
+        }
+    }
+
+    #[inline]
     fn send_batch(sender: &mut Self::Sender, first: u64) -> bool {
         let chunk = sender.write_chunk_uninit(BATCH);
         chunk.map(|chunk| chunk.fill_from_iter((first..).map(Message::new))).is_ok()
@@ -90,7 +108,14 @@ impl Queue for Rtrb {
 
     #[inline]
     fn receive_batch(receiver: &mut Self::Receiver, each: impl FnMut(u64)) {
-        if let Ok(chunk) = receiver.read_chunk(BATCH) {
+        Self::read_chunk(receiver, BATCH, each);
+    }
+}
+
+impl Rtrb {
+    #[inline]
+    fn read_chunk(receiver: &mut rtrb::Consumer<Message>, len: usize, each: impl FnMut(u64)) {
+        if let Ok(chunk) = receiver.read_chunk(len) {
             let (first, second) = chunk.as_slices();
             first.iter().chain(second).map(|message| number_of(&message.0)).for_each(each);
             chunk.commit_all();

@@ -12,57 +12,30 @@ use std::time::Duration;
 
 use crate::harness::{Case, Size, millions_per_second};
 
+#[rustfmt::skip]
 pub(crate) const CASES: &[Case] = &[
-    Case {
-        name: "tcp-64",
-        peer_name: "tokio",
-        unit: "M/s",
-        ours: |size| rate(size.of(16_000_000), ours::small),
-        peer: |size| rate(size.of(8_000_000), tokio::small),
-    },
-    Case {
-        name: "tcp-64-zmq",
-        peer_name: "ZeroMQ PUSH/PULL",
-        unit: "M/s",
-        ours: |size| rate(size.of(16_000_000), ours::small),
-        peer: |size| rate(size.of(2_000_000), zeromq::small),
-    },
-    Case {
-        name: "tcp-64k",
-        peer_name: "raw TCP",
-        unit: "GB/s",
-        ours: |size| bandwidth(size, ours::large),
-        peer: |size| bandwidth(size, bare::large),
-    },
-    Case {
-        name: "tcp-rtt",
-        peer_name: "mio busy-poll",
-        unit: "µs",
-        ours: |size| ours::spinning_round_trip(size.of(20_000)),
-        peer: |size| bare::spinning_round_trip(size.of(20_000)),
-    },
-    Case {
-        name: "tcp-rtt-zmq",
-        peer_name: "ZeroMQ PAIR",
-        unit: "µs",
-        ours: |size| ours::round_trip(size.of(4_000)),
-        peer: |size| zeromq::round_trip(size.of(4_000)),
-    },
+    Case::new("tcp-64", "M/s", |size| rate(size.of(8_000_000), ours::small), ("tokio", |size| rate(size.of(3_000_000), tokio::small))),
+    Case::new("tcp-64-zmq", "M/s", |size| rate(size.of(8_000_000), ours::small), ("ZeroMQ PUSH/PULL", |size| rate(size.of(600_000), zeromq::small))),
+    Case::new("tcp-64k", "GB/s", |size| bandwidth(size, ours::large), ("raw TCP", |size| bandwidth(size, bare::large))),
+    Case::new("tcp-rtt", "µs", |size| ours::spinning_round_trip(size.of(10_000)), ("a socket read in a spin", |size| bare::spinning_round_trip(size.of(10_000)))),
+    Case::new("tcp-rtt-zmq", "µs", |size| ours::round_trip(size.of(2_500)), ("ZeroMQ PAIR", |size| zeromq::round_trip(size.of(2_500)))),
 ];
 
 const SMALL: usize = 64;
 const LARGE: usize = 64 << 10;
-/// The peers' buffer size, and what the large messages are cut from.
+/// The peers' buffer size.
 const BUFFER: usize = 256 << 10;
+/// What both sides write at once when messages are large, and what those are cut from.
+const LARGE_WRITE: usize = 1 << 20;
 
 fn rate(messages: u64, run: fn(u64) -> Duration) -> f64 {
     millions_per_second(messages, run(messages))
 }
 
-/// `run` sends the messages of a whole buffer so many times.
+/// `run` sends the messages of a whole write so many times.
 fn bandwidth(size: Size, run: fn(u64) -> Duration) -> f64 {
-    let buffers = size.of(8_000);
-    millions_per_second(buffers * BUFFER as u64, run(buffers)) / 1e3
+    let writes = size.of(800);
+    millions_per_second(writes * LARGE_WRITE as u64, run(writes)) / 1e3
 }
 
 fn numbered(number: u64) -> [u8; SMALL] {
@@ -77,7 +50,7 @@ fn check(payload: &[u8], number: u64) {
 
 /// Each byte is the index of the large message that it is in.
 fn large_messages() -> Vec<u8> {
-    (0..BUFFER).map(|offset| (offset / LARGE) as u8).collect()
+    (0..LARGE_WRITE).map(|offset| (offset / LARGE) as u8).collect()
 }
 
 fn socket_pair() -> [TcpStream; 2] {

@@ -6,7 +6,7 @@ use microburst_transport::{
     Batch, Bytes, Config, Driver, Handshake, IConnection, IContext, TcpContext,
 };
 
-use super::{BUFFER, LARGE, check, large_messages, numbered};
+use super::{LARGE, LARGE_WRITE, check, large_messages, numbered};
 use crate::harness::{time_round_trips, time_stream};
 
 /// One thread's context, with a connection in each direction.
@@ -62,19 +62,19 @@ pub(super) fn small(count: u64) -> Duration {
     )
 }
 
-pub(super) fn large(buffers: u64) -> Duration {
+pub(super) fn large(writes: u64) -> Duration {
     let [mut receiver, mut sender] = ends(Driver::Background);
     let source = Bytes::from(large_messages());
-    let per_buffer = (BUFFER / LARGE) as u64;
+    let per_write = (LARGE_WRITE / LARGE) as u64;
     let check = |payload: &[u8], number| {
-        assert!(payload.len() == LARGE && u64::from(payload[LARGE - 1]) == number % per_buffer);
+        assert!(payload.len() == LARGE && u64::from(payload[LARGE - 1]) == number % per_write);
     };
     let send = || {
-        for payload in (0..buffers).flat_map(|_| source.chunks(LARGE)) {
+        for payload in (0..writes).flat_map(|_| source.chunks(LARGE)) {
             sender.outgoing.send_bytes(1, source.slice_ref(payload)).unwrap();
         }
     };
-    time_stream(|| receiver.receive(buffers * per_buffer, check), send)
+    time_stream(|| receiver.receive(writes * per_write, check), send)
 }
 
 pub(super) fn spinning_round_trip(trips: u64) -> f64 {

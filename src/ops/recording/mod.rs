@@ -26,6 +26,8 @@ mod channels;
 mod clock;
 mod error;
 mod file;
+#[cfg(feature = "http")]
+pub(crate) mod on_request;
 mod reader;
 mod recorder;
 mod records;

@@ -19,6 +19,7 @@ mod replay;
 mod send;
 mod signal;
 mod stream;
+mod tap;
 mod top;
 mod tuples;
 mod units;
@@ -54,6 +55,7 @@ enum Command {
     Send(send::Args),
     Listen(listen::Args),
     Record(record::Args),
+    Tap(tap::Args),
     Replay(replay::Args),
     Inspect(inspect::Args),
     Diff(diff::Args),
@@ -72,6 +74,7 @@ fn main() -> ExitCode {
         Command::Send(args) => send::run(&args),
         Command::Listen(args) => listen::run(&args),
         Command::Record(args) => record::run(&args),
+        Command::Tap(args) => tap::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Diff(args) => diff::run(&args),

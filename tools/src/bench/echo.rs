@@ -8,13 +8,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use microburst::transport::{Batch, Event, IConnection, IContext, PeerId, Reason, TcpContext};
+use microburst::transport::{Batch, Event, IConnection, IContext, PeerId, TcpContext};
 
 use super::Args;
 use super::ends::{Inlet, Outlet};
 use super::trial::Circuit;
 use crate::console::say;
-use crate::net::{Address, Wait};
+use crate::net::{Address, Wait, is_final};
 use crate::signal::{self, POLL_INTERVAL};
 
 const REPLY_PORT_TASK: u32 = 0;
@@ -41,7 +41,7 @@ pub(super) fn circuit(server: &Address, args: &Args) -> Result<Circuit<impl Outl
     while inbound.recv_timeout(POLL_INTERVAL)?.is_none() {
         let stats = outbound.stats();
         match stats.last_failure.filter(|_| stats.peers.is_empty()) {
-            Some(reason @ (Reason::Mismatch(_) | Reason::BadInput(_) | Reason::Tls(_))) => {
+            Some(reason) if is_final(&reason) => {
                 bail!("{server} refuses the connection: {reason}")
             }
             Some(reason) => wait.go_on(server, reason)?,
@@ -49,6 +49,9 @@ pub(super) fn circuit(server: &Address, args: &Args) -> Result<Circuit<impl Outl
         }
     }
     wait.end(server);
+    if let Some(peer) = outbound.stats().peers.first().filter(|_| args.wire.wants_shared_memory()) {
+        say!("{server} is reached by {}", peer.medium);
+    }
     Ok(Circuit { inlet: (inbound, Batch::new()), outlet: outbound })
 }
 

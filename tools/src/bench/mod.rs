@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use microburst::transport::{Batch, Driver, Handshake, IContext, TcpContext, ring};
+use microburst::transport::{Batch, Driver, Handshake, IContext, SharedMemory, TcpContext, ring};
 use serde::Serialize;
 
 use ends::{Inlet, Outlet};
@@ -25,6 +25,7 @@ use crate::units::{bytes, nanos, parse_positive, parse_seconds, per_second};
 #[command(after_help = "\
 Examples:
   microburst bench
+  microburst bench --shared-memory --size 64,1000000
   microburst bench --over loopback --size 64,4096 --rate 20000 --json
   microburst bench --serve 0.0.0.0:7000        # on one host
   microburst bench --to first-host:7000        # on the other
@@ -60,12 +61,14 @@ pub(crate) struct Args {
     patience: Patience,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Path {
     /// Through a ring, as between two executors
     Threads,
     /// Through TCP on 127.0.0.1
     Loopback,
+    /// Through shared memory, as between two processes; --shared-memory adds this
+    SharedMemory,
 }
 
 #[derive(Clone, Serialize)]
@@ -86,9 +89,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let progress = console::spinner("measuring");
     let rows = match &args.to {
         Some(server) => measure("round trip", echo::circuit(server, args)?, args)?,
-        None => {
-            args.over.iter().map(|path| path.measure(args)).collect::<Result<Vec<_>>>()?.concat()
-        }
+        None => args.paths().map(|path| path.measure(args)).collect::<Result<Vec<_>>>()?.concat(),
     };
     drop(progress);
     if args.json {
@@ -99,6 +100,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 impl Args {
+    fn paths(&self) -> impl Iterator<Item = Path> {
+        let is_added = self.wire.wants_shared_memory() && !self.over.contains(&Path::SharedMemory);
+        self.over.iter().copied().chain(is_added.then_some(Path::SharedMemory))
+    }
+
     fn handshake(&self) -> Handshake {
         Handshake::new(self.wire.topology.as_deref().unwrap_or("bench"))
     }
@@ -112,18 +118,26 @@ impl Path {
                 let (outlet, inlet) = ring::new((4 * largest).max(256 << 10));
                 measure("threads", Circuit { inlet, outlet }, args)
             }
-            Self::Loopback => {
-                // Each thread does its own I/O, as an executor does.
-                let mut config = args.wire.config()?;
-                config.driver = Driver::Caller;
-                let inbound = TcpContext::new(config.clone())?.bind(&args.handshake(), 0)?;
-                let port = inbound.local_addr().map_or(0, |address| address.port());
-                let outlet =
-                    TcpContext::new(config)?.connect(&args.handshake(), "127.0.0.1", port)?;
-                measure("loopback", Circuit { inlet: (inbound, Batch::new()), outlet }, args)
+            Self::Loopback => measure("loopback", connections(SharedMemory::Off, args)?, args),
+            // Required, so that the row cannot be TCP's under another name.
+            Self::SharedMemory => {
+                measure("shared memory", connections(SharedMemory::Required, args)?, args)
             }
         }
     }
+}
+
+fn connections(
+    shared_memory: SharedMemory,
+    args: &Args,
+) -> Result<Circuit<impl Outlet, impl Inlet>> {
+    let mut config = args.wire.config()?;
+    // Each thread does its own I/O, as an executor does.
+    (config.driver, config.shared_memory) = (Driver::Caller, shared_memory);
+    let inbound = TcpContext::new(config.clone())?.bind(&args.handshake(), 0)?;
+    let port = inbound.local_addr().map_or(0, |address| address.port());
+    let outlet = TcpContext::new(config)?.connect(&args.handshake(), "127.0.0.1", port)?;
+    Ok(Circuit { inlet: (inbound, Batch::new()), outlet })
 }
 
 fn measure(

@@ -2,6 +2,7 @@
 
 mod address;
 mod back_pressure;
+mod http;
 mod receiver;
 mod sender;
 mod tls;
@@ -9,11 +10,12 @@ mod wait;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use microburst::transport::{Config, Protocol};
+use microburst::transport::{Config, Protocol, SharedMemory};
 
 pub(crate) use address::Address;
+pub(crate) use http::monitor_client;
 pub(crate) use receiver::{Limits, Receiver, Sink};
-pub(crate) use sender::{Delivery, Refused, Sender};
+pub(crate) use sender::{Delivery, Refused, Sender, is_final};
 use tls::TlsFiles;
 pub(crate) use wait::{Patience, Wait};
 
@@ -25,6 +27,11 @@ pub(crate) struct Wire {
     /// The topology id to present, or the only one to take [default: the recorded one; any]
     #[arg(long, value_name = "ID")]
     pub(crate) topology: Option<String>,
+    /// Move to shared memory with a peer on this host that allows it too
+    #[arg(long, value_name = "WHEN", value_parser = sharing(), hide_default_value = true)]
+    #[arg(num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "off", default_missing_value = "when-possible")]
+    pub(crate) shared_memory: SharedMemory,
     #[command(flatten)]
     pub(crate) tls: TlsFiles,
 }
@@ -33,8 +40,13 @@ impl Wire {
     pub(crate) fn config(&self) -> Result<Config> {
         let mut config = Config::default();
         config.protocol = self.protocol;
+        config.shared_memory = self.shared_memory;
         self.tls.secure(&mut config)?;
         Ok(config)
+    }
+
+    pub(crate) fn wants_shared_memory(&self) -> bool {
+        self.shared_memory != SharedMemory::Off
     }
 }
 
@@ -45,4 +57,12 @@ pub(crate) fn protocol_name(protocol: Protocol) -> &'static str {
 fn protocols() -> impl TypedValueParser<Value = Protocol> {
     PossibleValuesParser::new(["native", "storm"])
         .map(|name| if name == "storm" { Protocol::Storm } else { Protocol::Native })
+}
+
+fn sharing() -> impl TypedValueParser<Value = SharedMemory> {
+    PossibleValuesParser::new(["off", "when-possible", "required"]).map(|name| match &*name {
+        "when-possible" => SharedMemory::WhenPossible,
+        "required" => SharedMemory::Required,
+        _ => SharedMemory::Off,
+    })
 }

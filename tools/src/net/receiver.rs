@@ -49,7 +49,7 @@ pub(crate) trait Sink {
 
 pub(crate) struct Receiver {
     inbound: Box<dyn IConnection>,
-    protocol: Protocol,
+    wire: Wire,
     clock: Clock,
     connections: HashMap<PeerId, Arc<Connection>>,
     /// Peers that have gone, but whose last messages may still be waiting.
@@ -67,7 +67,7 @@ impl Receiver {
         let handshake = Handshake::new(wire.topology.clone().unwrap_or_default());
         Ok(Self {
             inbound: TcpContext::new(config)?.bind(&handshake, address.port())?,
-            protocol: wire.protocol,
+            wire: wire.clone(),
             clock: Clock::start(),
             connections: HashMap::new(),
             departed: Vec::new(),
@@ -97,7 +97,7 @@ impl Receiver {
                 break;
             }
         }
-        if self.protocol == Protocol::Storm && !limits.wants_more(self.received) {
+        if self.wire.protocol == Protocol::Storm && !limits.wants_more(self.received) {
             self.let_clients_leave();
         }
         // These have been confirmed to their senders.
@@ -121,7 +121,7 @@ impl Receiver {
         for (peer, task, payload) in messages {
             latest.take_if(|connection| connection.id != peer.0);
             let connection = latest.get_or_insert_with(|| {
-                let unknown = || Arc::new(Connection::new(peer.0, self.protocol));
+                let unknown = || Arc::new(Connection::new(peer.0, self.wire.protocol));
                 self.connections.get(&peer).cloned().unwrap_or_else(unknown)
             });
             if limits.wants_more(self.received) {
@@ -135,8 +135,11 @@ impl Receiver {
     fn take_events(&mut self) {
         while let Some(event) = self.inbound.next_event() {
             match event {
-                Event::Up { peer, address, handshake, .. } => {
-                    let mut connection = Connection::new(peer.0, self.protocol);
+                Event::Up { peer, address, handshake, medium, .. } => {
+                    if self.wire.wants_shared_memory() {
+                        say!("client {address} is reached by {medium}");
+                    }
+                    let mut connection = Connection::new(peer.0, self.wire.protocol);
                     (connection.client, connection.handshake) = (Some(address), handshake);
                     self.connections.insert(peer, Arc::new(connection));
                 }

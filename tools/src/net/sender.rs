@@ -24,7 +24,7 @@ pub(crate) struct Sender {
     context: TcpContext,
     address: Address,
     patience: Patience,
-    protocol: Protocol,
+    wire: Wire,
     /// One for each handshake that is to be presented.
     links: Vec<Link>,
     accepted: u64,
@@ -63,14 +63,7 @@ impl Sender {
         config.driver = Driver::Caller;
         config.max_backoff = Duration::from_millis(100);
         let (context, address) = (TcpContext::new(config)?, address.clone());
-        Ok(Self {
-            context,
-            address,
-            patience,
-            protocol: wire.protocol,
-            links: Vec::new(),
-            accepted: 0,
-        })
+        Ok(Self { context, address, patience, wire: wire.clone(), links: Vec::new(), accepted: 0 })
     }
 
     /// The number of the link that presents `handshake`. A new one is waited for until it is up.
@@ -165,7 +158,10 @@ impl Sender {
         for link in &mut self.links {
             while let Some(event) = link.connection.next_event() {
                 match event {
-                    Event::Up { .. } => {
+                    Event::Up { medium, .. } => {
+                        if self.wire.wants_shared_memory() {
+                            say!("{address} is reached by {medium}");
+                        }
                         link.down = None;
                         link.wait.take().into_iter().for_each(|wait| wait.end(address));
                     }
@@ -186,7 +182,7 @@ impl Sender {
                     _ => {}
                 }
             }
-            if self.protocol == Protocol::Storm {
+            if self.wire.protocol == Protocol::Storm {
                 let report =
                     link.connection.stats().storm_back_pressure.filter(|_| link.down.is_none());
                 link.congested =
@@ -200,10 +196,14 @@ impl Sender {
 }
 
 /// Whether trying again would only give the same answer.
-fn is_final(reason: &Reason) -> bool {
+pub(crate) fn is_final(reason: &Reason) -> bool {
     matches!(
         reason,
-        Reason::Mismatch(_) | Reason::BadInput(_) | Reason::SaslUnsupported | Reason::Tls(_)
+        Reason::Mismatch(_)
+            | Reason::BadInput(_)
+            | Reason::SaslUnsupported
+            | Reason::Tls(_)
+            | Reason::SharedMemoryRequired(_)
     )
 }
 

@@ -43,6 +43,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         args.forward.is_none() || !args.wire.tls.is_given(),
         "a proxy cannot record TLS: ask the worker itself to record, with `microburst tap`"
     );
+    ensure!(
+        args.forward.is_none() || !args.wire.wants_shared_memory(),
+        "a proxy keeps its connections on TCP: to record a worker that uses shared memory, use `microburst tap`"
+    );
     // Only after binding, so that a port that is taken costs no file.
     let create = || Output::create(&args.files);
     match &args.forward {

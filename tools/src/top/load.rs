@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::page::{Task, TaskKey};
+use super::peers::Peers;
 
 /// All the workers, over one interval.
 #[derive(Default)]
@@ -12,6 +13,7 @@ pub(super) struct Survey {
     pub(super) answers: usize,
     pub(super) troubles: Vec<String>,
     pub(super) tasks: BTreeMap<TaskKey, Load>,
+    pub(super) peers: Peers,
 }
 
 /// Of one task, or of several together. Totals have become rates per second.

@@ -3,6 +3,7 @@
 mod bottleneck;
 mod load;
 mod page;
+mod peers;
 mod poll;
 mod screen;
 mod view;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 
+use super::peers::Peers;
+
 /// A topology's name, and a task's id in it.
 pub(super) type TaskKey = (String, u16);
 
@@ -11,6 +13,7 @@ pub(super) type TaskKey = (String, u16);
 pub(super) struct Page {
     pub(super) is_ready: bool,
     pub(super) tasks: BTreeMap<TaskKey, Task>,
+    pub(super) peers: Peers,
 }
 
 /// A task's running totals, and its present levels.
@@ -55,6 +58,11 @@ impl Page {
 
     fn add(&mut self, sample: &Sample) -> Option<()> {
         let label = |name| sample.labels.get(name).map(String::as_str);
+        if sample.name == "peer_medium" {
+            let pair = (label("worker")?.parse().ok()?, label("peer")?.parse().ok()?);
+            self.peers.add(pair, label("medium")?, label("obstacle").unwrap_or_default());
+            return Some(());
+        }
         let key = (label("topology")?.to_owned(), label("task")?.parse().ok()?);
         let value = Some(sample.value).filter(|value| (0.0..=u64::MAX as f64).contains(value))?;
         let task = self.tasks.entry(key).or_default();

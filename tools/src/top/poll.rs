@@ -9,7 +9,7 @@ use ureq::Agent;
 
 use super::load::{Load, Survey};
 use super::page::Page;
-use crate::net::Address;
+use crate::net::{Address, monitor_client};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_PAGE_BYTES: u64 = 64 << 20;
@@ -21,8 +21,7 @@ struct Worker {
 
 /// Fails if no worker answers now. Later silences are part of the surveys.
 pub(super) fn start(addresses: Vec<Address>, interval: Duration) -> Result<Receiver<Survey>> {
-    let config = Agent::config_builder().timeout_global(Some(TIMEOUT));
-    let agent: Agent = config.proxy(None).max_redirects(0).max_idle_connections(0).build().into();
+    let agent: Agent = monitor_client(TIMEOUT).build().into();
     let mut workers: Vec<_> =
         addresses.into_iter().map(|address| Worker { address, last: None }).collect();
     let mut began = Instant::now();
@@ -64,6 +63,7 @@ fn survey(agent: &Agent, workers: &mut [Worker]) -> Survey {
             }
         };
         survey.answers += 1;
+        survey.peers.absorb(&page.peers);
         if !page.is_ready {
             survey.troubles.push(format!("{address}: draining, or cut off from another worker"));
         }

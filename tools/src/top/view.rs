@@ -84,6 +84,10 @@ pub(super) fn lines(survey: &Survey, layout: Layout) -> Vec<Line> {
     }
     lines.push(Line::new(Style::Plain, ""));
     lines.extend(table(&rows(survey, layout.by_task, culprit), layout));
+    for (nth, text) in survey.peers.lines().enumerate() {
+        lines.extend((nth == 0).then(|| Line::new(Style::Plain, "")));
+        lines.push(Line::new(Style::Plain, text));
+    }
     lines
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::support::{Scratch, closed_port};
 
-fn assert_plausible(row: &Value) {
+pub(crate) fn assert_plausible(row: &Value) {
     let [p50, p99, max] = ["p50_ns", "p99_ns", "max_ns"].map(|key| row[key].as_u64().unwrap());
     assert!(0 < p50 && p50 <= p99 && p99 <= max, "{row}");
     assert!(row["messages_per_second"].as_f64() > Some(0.0), "{row}");

@@ -139,7 +139,7 @@ fn wrong_usage_exits_with_2_and_help_has_examples() {
     ] {
         scratch.run(args).ends(2, "error:");
     }
-    for command in ["send", "listen", "record", "replay", "inspect", "diff", "bench"] {
+    for command in ["send", "listen", "record", "replay", "inspect", "diff", "tap", "bench"] {
         assert!(scratch.run(&format!("{command} --help")).ok().stdout.contains("Examples:"));
     }
     assert!(scratch.run("completions bash").ok().stdout.contains("--map-task"));

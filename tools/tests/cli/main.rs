@@ -13,6 +13,8 @@ mod proxy;
 mod record;
 mod replay;
 mod samples;
+#[cfg(target_os = "linux")]
+mod shared_memory;
 mod support;
 mod tls;
 mod top;

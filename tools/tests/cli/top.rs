@@ -80,6 +80,26 @@ fn workers_are_merged_and_the_slow_bolt_is_named() {
 }
 
 #[test]
+fn the_way_to_each_peer_is_shown_with_what_rules_out_shared_memory() {
+    let worker = |index: u16, ways: &[(u8, &str, &str)]| {
+        let line = |(peer, medium, obstacle): &(u8, &str, &str)| {
+            let labels = format!(r#"peer="{peer}",medium="{medium}",obstacle="{obstacle}""#);
+            format!("microburst_peer_medium{{topology=\"t\",worker=\"{index}\",{labels}}} 1\n")
+        };
+        let page = slow_bolt("ant", index, 0.0) + &ways.iter().map(line).collect::<String>();
+        serve([page.clone(), page])
+    };
+    let first = worker(0, &[(1, "shared_memory", ""), (2, "tcp", "not_local")]);
+    let second = worker(1, &[(0, "shared_memory", ""), (2, "tcp", "new_cause")]);
+    let view =
+        Scratch::new().run(&format!("top {second} {first} --count 1 --interval 0.1")).ok().stdout;
+    let expected = "\n\nPeers by TCP, because of new_cause: 1→2\n\
+        Peers by TCP, because the peer is on another host, or behind a proxy: 0→2\n\
+        Peers by shared memory: 0→1 1→0\n";
+    assert!(view.ends_with(expected), "{view}");
+}
+
+#[test]
 fn names_never_reach_the_terminal_as_control_characters() {
     let name = "\x1b[2J\\nx\r\u{9b}31m\u{202e}";
     let port = serve([0.0, 1000.0].map(|busy| slow_bolt(name, 1, busy)));

@@ -208,13 +208,13 @@ fn what_cannot_be_routed_for_a_guest_is_counted_with_its_cause() {
 #[test]
 fn workers_must_agree_on_idle_spouts() {
     let addresses = free_addresses(2);
-    let [idle, _other] = [Cluster::new(0, &addresses).idle_spouts(), Cluster::new(1, &addresses)]
-        .map(|cluster| {
+    let workers =
+        [Cluster::new(0, &addresses).idle_spouts(), Cluster::new(1, &addresses)].map(|cluster| {
             let (mut topology, source, _) = numbers(1);
             witness(&mut topology, "bolt", 2, &Log::default()).shuffle_grouping(&source);
             topology.build().unwrap().start(Config::default().cluster(cluster)).unwrap()
         });
-    let error = idle.wait().unwrap_err().to_string();
+    let error = crate::first_error(workers);
     assert!(error.contains("its idle_spouts setting differs"), "{error}");
 }
 

@@ -1,5 +1,6 @@
 //! Workers that come, go and lose each other.
 
+mod broadcasts;
 mod guests;
 mod recovery;
 mod relay;
@@ -21,4 +22,12 @@ mod deployed {
     mod settings;
     mod signals;
     mod zookeeper;
+}
+
+/// Of two workers that refuse each other, the first to end may be gone before the other has connected.
+fn first_error(workers: [microburst::Running; 2]) -> String {
+    let has_ended =
+        |worker: &microburst::Running| worker.wait_until_ended(std::time::Duration::ZERO);
+    assert!(server::comes_true(|| workers.iter().any(has_ended)));
+    workers.into_iter().find(has_ended).unwrap().wait().unwrap_err().to_string()
 }

@@ -54,9 +54,9 @@ fn tuples_of_any_size_their_acks_and_credits_go_the_way_that_the_metrics_say() {
 }
 
 #[test]
-fn a_worker_that_requires_it_ends_with_the_reason_why_it_cannot_have_it() {
-    let [strict, _other] = start([SharedMemory::Required, SharedMemory::Off], &Log::default());
-    let error = strict.wait().unwrap_err().to_string();
+fn where_it_is_required_and_cannot_be_had_the_run_ends_with_the_reason() {
+    let workers = start([SharedMemory::Required, SharedMemory::Off], &Log::default());
+    let error = crate::first_error(workers);
     assert!(
         error.contains("shared memory is required, but") && !error.contains("unreachable"),
         "{error}"

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rkyv::util::AlignedVec;
 
 use super::junction::zeroed;
-use super::{Layout, LinkId};
+use super::{Frame, FrameHeader, Kind, Layout, LinkId};
 
 /// Enough for the frames that fill a ring of the default size, at their shortest.
 const KEPT_BUFFERS: usize = 32;
@@ -60,4 +61,13 @@ impl Broadcast {
         }
         BroadcastFrame { bytes, layout: self.layout, receivers: Arc::clone(&self.receivers) }
     }
+}
+
+/// A frame of [`Kind::CopyOf`] with a new serial.
+pub(super) fn new_copy_marker() -> [u8; Frame::HEADER + size_of::<u64>()] {
+    static SERIALS: AtomicU64 = AtomicU64::new(0);
+    let mut marker = [0; Frame::HEADER + size_of::<u64>()];
+    marker[Frame::HEADER..].copy_from_slice(&SERIALS.fetch_add(1, Ordering::Relaxed).to_le_bytes());
+    Frame::write_header(&mut marker, FrameHeader::marker(Kind::CopyOf), 0);
+    marker
 }

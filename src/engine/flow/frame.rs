@@ -43,6 +43,9 @@ pub(crate) enum Kind {
     PeerLost,
     /// One `PeerLost` is over.
     PeerRestored,
+    /// To the network: the next frame is one copy of a broadcast frame. All its copies, and no other frame in the
+    /// process, follow a marker with the same serial, which is a u64 after the header.
+    CopyOf,
 }
 
 /// What the records of a frame have in common: the first word of its header.
@@ -114,7 +117,7 @@ impl FrameHeader {
     #[inline]
     pub(crate) fn kind(self) -> Option<Kind> {
         use Kind::*;
-        [Tuples, Acks, Fails, Resets, Flush, End, Placeholder, PeerLost, PeerRestored]
+        [Tuples, Acks, Fails, Resets, Flush, End, Placeholder, PeerLost, PeerRestored, CopyOf]
             .into_iter()
             .find(|&k| k as u8 == self.0 as u8)
     }

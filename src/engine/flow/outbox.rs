@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::broadcast::{Broadcast, BroadcastFrame};
+use super::broadcast::{Broadcast, BroadcastFrame, new_copy_marker};
 use super::junction::ExternalFrame;
 use super::link::{Link, MAX_FRAME_BYTES};
 use super::wakeups::Wakeups;
@@ -338,8 +338,16 @@ impl Outbox {
     fn deliver(&mut self, BroadcastFrame { bytes, layout, receivers }: BroadcastFrame) {
         let links = || receivers.iter().cloned().flat_map(LinkId::each);
         let pieces = links().count() as u32;
+        let is_local = |outbox: &Self, id: LinkId| matches!(outbox.writers[id.index()].channel(), Channel::Link(_, it) if it.slot.is_some());
+        let second_remote = links().filter(|&id| !is_local(self, id)).nth(1);
+        let marker = second_remote.map(|_| new_copy_marker());
         for (id, nth) in links().zip(0..) {
-            let is_local = matches!(self.writers[id.index()].channel(), Channel::Link(_, it) if it.slot.is_some());
+            let is_local = is_local(self, id);
+            if let Some(marker) = marker.filter(|_| !is_local) {
+                self.write(id, |link| {
+                    link.push(marker.len(), |room| room.copy_from_slice(&marker))
+                });
+            }
             let own =
                 ExternalFrame { bytes: Arc::clone(&bytes), part: Part::new(nth..nth + 1, pieces) };
             let len = own.frame().bytes.len();

@@ -2,6 +2,7 @@
 //!
 //! `docs/workers.md` lays out the bytes.
 
+use super::repeats::Edge;
 use super::shared_settings::SharedSettings;
 use crate::engine::flow::{Frame, Kind};
 
@@ -17,6 +18,8 @@ mod kind {
     pub(super) const CHALLENGE: u8 = 5;
     pub(super) const RESPONSE: u8 = 6;
     pub(super) const VIEW: u8 = 7;
+    pub(super) const DATA_TO_KEEP: u8 = 8;
+    pub(super) const REPEAT: u8 = 9;
 }
 
 /// One start of one worker's process. It is a random number, so it needs no storage and no clock.
@@ -56,7 +59,10 @@ pub(crate) struct Progress {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Message<'a> {
     /// A frame for the task that the transport message names, and the flow's position after it.
-    Data { position: u64, frame: Frame<'a> },
+    /// With `keep_as`, the receiver keeps it under that number for [repeats](super::repeats).
+    Data { position: u64, frame: Frame<'a>, keep_as: Option<u64> },
+    /// The kept frame with this number once more, for another task and with other edges.
+    Repeat { position: u64, number: u64, edges: &'a [Edge] },
     /// Sent on each flow after a reconnect, and at its end.
     Progress(Progress),
     /// A restarted sender counts positions from zero again, so a credit names whom it is for.
@@ -68,7 +74,8 @@ pub(crate) enum Message<'a> {
     /// Proves to the incarnation `to` that its challenge reached the sender.
     Response { challenge: u64, to: Incarnation },
     /// The sender's [`ContactEpoch`](super::recovery::ContactEpoch) with each worker.
-    View(&'a [[u8; 4]]),
+    /// Version 1 ignores the envelope's number here, so that is where a worker asks for repeats.
+    View { epochs: &'a [[u8; 4]], takes_repeats: bool },
 }
 
 /// Why a message was discarded, in words that follow "the last one".
@@ -89,17 +96,19 @@ impl<'a> Message<'a> {
         let number = (word >> 64) as u64;
         let message = match (envelope[0], envelope[1], body) {
             (VERSION, kind::DATA, _) => {
-                // The other kinds steer a task, so only this process may write them to its rings.
-                let travels = |kind| {
-                    matches!(
-                        kind,
-                        Kind::Tuples | Kind::Acks | Kind::Fails | Kind::Resets | Kind::Flush
-                    )
-                };
-                let is_whole = |frame: &Frame| frame.bytes.len() == body.len();
-                let frame = Frame::parse(body)
-                    .filter(|it| is_whole(it) && it.header.kind().is_some_and(travels))?;
-                Self::Data { position: number, frame }
+                Self::Data { position: number, frame: parse_frame(body)?, keep_as: None }
+            }
+            (VERSION, kind::DATA_TO_KEEP, _) => {
+                let (frame, keep_as) = body.split_last_chunk()?;
+                Self::Data {
+                    position: number,
+                    frame: parse_frame(frame)?,
+                    keep_as: Some(u64::from_le_bytes(*keep_as)),
+                }
+            }
+            (VERSION, kind::REPEAT, _) => {
+                let (kept, edges) = chunks(body)?.split_first()?;
+                Self::Repeat { position: number, number: u64::from_le_bytes(*kept), edges }
             }
             (VERSION, kind::PROGRESS, [untracked @ .., ended]) => Self::Progress(Progress {
                 position: number,
@@ -120,7 +129,9 @@ impl<'a> Message<'a> {
             (VERSION, kind::RESPONSE, _) => {
                 Self::Response { challenge: number, to: Incarnation::parse(body)? }
             }
-            (VERSION, kind::VIEW, _) => Self::View(chunks(body)?),
+            (VERSION, kind::VIEW, _) => {
+                Self::View { epochs: chunks(body)?, takes_repeats: number & 1 == 1 }
+            }
             _ => return None,
         };
         Some((sender, message))
@@ -134,7 +145,15 @@ impl<'a> Message<'a> {
                 .to_le_bytes()
         };
         match self {
-            Self::Data { position, frame } => {
+            Self::Data { position, frame, keep_as: Some(number) } => {
+                write([&envelope(kind::DATA_TO_KEEP, position), frame.bytes, &number.to_le_bytes()])
+            }
+            Self::Repeat { position, number, edges } => write([
+                &envelope(kind::REPEAT, position),
+                &number.to_le_bytes(),
+                edges.as_flattened(),
+            ]),
+            Self::Data { position, frame, keep_as: None } => {
                 write([&envelope(kind::DATA, position), frame.bytes, &[]])
             }
             Self::Progress(Progress { position, untracked_tuples, has_ended }) => write([
@@ -156,9 +175,18 @@ impl<'a> Message<'a> {
             Self::Response { challenge, to } => {
                 write([&envelope(kind::RESPONSE, challenge), &to.0.to_le_bytes(), &[]])
             }
-            Self::View(view) => write([&envelope(kind::VIEW, 0), view.as_flattened(), &[]]),
+            Self::View { epochs, takes_repeats } => {
+                write([&envelope(kind::VIEW, takes_repeats.into()), epochs.as_flattened(), &[]])
+            }
         }
     }
+}
+
+/// Other kinds of frame steer a task, so only this process may write them to its rings.
+fn parse_frame(bytes: &[u8]) -> Option<Frame<'_>> {
+    use Kind::{Acks, Fails, Flush, Resets, Tuples};
+    let frame = Frame::parse(bytes).filter(|frame| frame.bytes.len() == bytes.len())?;
+    matches!(frame.header.kind()?, Tuples | Acks | Fails | Resets | Flush).then_some(frame)
 }
 
 fn chunks<const N: usize>(bytes: &[u8]) -> Option<&[[u8; N]]> {
@@ -169,7 +197,7 @@ fn chunks<const N: usize>(bytes: &[u8]) -> Option<&[[u8; N]]> {
 /// Replaces `payload` with `frame` as a guest would send it.
 pub(crate) fn envelop(frame: Frame, payload: &mut Vec<u8>) {
     payload.clear();
-    Message::Data { position: 0, frame }.encode(Sender::default(), |parts| {
+    Message::Data { position: 0, frame, keep_as: None }.encode(Sender::default(), |parts| {
         parts.iter().for_each(|part| payload.extend_from_slice(part));
     });
 }

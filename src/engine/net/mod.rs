@@ -9,6 +9,7 @@
 //! | `contact` | Which incarnation a peer is, by challenge and response. It fences all others |
 //! | `credit` | Flow control, and the count of what a broken connection lost |
 //! | `recovery` | Which spouts must fail their trees and pause, and when they may go on |
+//! | `repeats` | Sends a broadcast to a peer once for all its tasks |
 //! | `guests` | Tuples from clients that are not workers, such as a replay |
 //! | `message`, `shared_settings` | The bytes that workers exchange |
 //! | `outbound` | Our connection to one peer |
@@ -24,6 +25,7 @@ mod network;
 mod outbound;
 mod peer;
 mod recovery;
+mod repeats;
 mod shared_settings;
 pub mod traffic;
 

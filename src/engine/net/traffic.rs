@@ -111,6 +111,12 @@ pub enum TrafficError {
     /// The payload cannot be read.
     #[error("the message is not a worker's, or is damaged")]
     Malformed,
+    /// The payload stands for the tuples of an earlier one, as
+    /// [`Cluster::broadcast_once`](crate::Cluster::broadcast_once) allows. A tap sees them all.
+    #[error(
+        "the message repeats an earlier one's tuples: record with a tap, or without `broadcast_once`"
+    )]
+    Repeat,
 }
 
 impl Catalog {
@@ -170,6 +176,7 @@ impl Catalog {
                 let frame = Frame { header: frame.header.untrusted(), ..frame };
                 Ok(Some(TupleBatch { stream, source, frame, cursor: Cursor::default() }))
             }
+            (_, Message::Repeat { .. }) => Err(TrafficError::Repeat),
             _ => Ok(None),
         }
     }

@@ -30,6 +30,7 @@ pub struct Cluster {
     pub(crate) idle_spouts: bool,
     pub(crate) peer_timeout: Duration,
     pub(crate) credit_bytes: u64,
+    pub(crate) broadcast_once: bool,
     pub(crate) allow_restarts: bool,
     pub(crate) drain_together: bool,
     pub(crate) local_stores: LocalStores,
@@ -62,6 +63,7 @@ impl Cluster {
             idle_spouts: false,
             peer_timeout: Duration::from_secs(30),
             credit_bytes: 1 << 20,
+            broadcast_once: false,
             allow_restarts: false,
             drain_together: false,
             local_stores: LocalStores::Allow,
@@ -93,6 +95,14 @@ impl Cluster {
     /// timeout.
     pub fn credit_bytes(self, credit_bytes: u64) -> Self {
         Self { credit_bytes, ..self }
+    }
+
+    /// Where several tasks of one peer get every tuple of a stream, sends each tuple to that peer once, if the
+    /// peer has this on too. Each then keeps up to 4 MiB of the other's latest frames.
+    ///
+    /// Default: a copy goes to each task, so that a capture or a proxy's recording holds every delivery.
+    pub fn broadcast_once(self) -> Self {
+        Self { broadcast_once: true, ..self }
     }
 
     /// Declares that bolts ack only what they no longer need their memory for. A worker's restart then

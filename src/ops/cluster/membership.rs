@@ -81,6 +81,7 @@ impl Keys {
             .set("cluster.peer_timeout_ms", Cluster::peer_timeout)?
             .set("cluster.credit_bytes", Cluster::credit_bytes)?
             .set("cluster.allow_restarts", switch(Cluster::allow_restarts))?
+            .set("cluster.broadcast_once", switch(Cluster::broadcast_once))?
             .set("cluster.admit_guests", switch(Cluster::admit_guests))?
             .set("cluster.idle_spouts", switch(Cluster::idle_spouts))?;
         Ok(Self {

@@ -106,6 +106,9 @@ impl Guests {
         }
         let frame = match Message::parse(received.payload).ok_or(Unusable::MALFORMED)? {
             (_, Message::Data { frame, .. }) if frame.header.kind() == Some(Kind::Tuples) => frame,
+            (_, Message::Repeat { .. }) => {
+                return Err(Unusable("was a guest's, and was recorded with `broadcast_once`"));
+            }
             // A recording also holds the acks and credits of its own run, which mean nothing here.
             _ => return Ok(()),
         };

@@ -109,9 +109,8 @@ impl Network {
             }
             let theirs =
                 outgoing.iter_mut().filter(|(task, _)| run.placement.worker_of(**task) == worker);
-            let to_its_tasks = theirs.map(|(&task, inlets)| {
-                (task, ToRemoteTask { inlets: std::mem::take(inlets), flow: Default::default() })
-            });
+            let to_its_tasks =
+                theirs.map(|(&task, inlets)| (task, ToRemoteTask::new(std::mem::take(inlets))));
             let to_our_tasks = fed
                 .into_iter()
                 .map(|task| (task, ToLocalTask { link: feed(task), flow: Default::default() }));
@@ -146,6 +145,7 @@ impl Network {
             phase: Phase::Running,
             asks_to_drain: false,
             allows_restarts: cluster.allow_restarts,
+            uses_repeats: cluster.broadcast_once,
             view: Vec::new(),
         };
         Ok(Self {

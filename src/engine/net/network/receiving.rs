@@ -57,7 +57,7 @@ impl Network {
             Event::Refused { address, reason } => {
                 tracing::warn!(%address, %reason, "refused a connection");
                 // We cannot tell who it was, so this ends nothing. It may explain a peer's absence later.
-                if matches!(reason, Reason::Mismatch(_)) {
+                if matches!(reason, Reason::Mismatch(_) | Reason::SharedMemoryRequired(_)) {
                     self.peers
                         .values_mut()
                         .for_each(|peer| peer.mismatch = Some(reason.to_string()));
@@ -98,8 +98,11 @@ impl Network {
             Message::Response { challenge, to } if to == this.sender.incarnation => {
                 peer.on_response(incarnation, challenge, this, run);
             }
-            Message::View(view) if peer.contact.verified() == Some(incarnation) => {
-                let view = view.iter().map(|&it| ContactEpoch(u32::from_le_bytes(it))).collect();
+            Message::View { epochs, takes_repeats }
+                if peer.contact.verified() == Some(incarnation) =>
+            {
+                peer.takes_repeats = takes_repeats && this.uses_repeats;
+                let view = epochs.iter().map(|&it| ContactEpoch(u32::from_le_bytes(it))).collect();
                 let mark = |link, kind| self.outbox.push_marker(link, kind);
                 self.recovery.update(worker.into(), view, mark);
             }

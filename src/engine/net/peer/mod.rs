@@ -13,6 +13,7 @@ use super::contact::Contact;
 use super::credit::{Inflow, Outflow};
 use super::message::{Phase, Sender};
 use super::outbound::Outbound;
+use super::repeats::{Edge, KeptFrames, SentFrames};
 use super::shared_settings::SharedSettings;
 use crate::engine::base::TaskId;
 use crate::engine::flow::{Inlet, LinkId};
@@ -28,14 +29,28 @@ pub(super) struct ThisWorker {
     pub(super) phase: Phase,
     pub(super) asks_to_drain: bool,
     pub(super) allows_restarts: bool,
+    pub(super) uses_repeats: bool,
     /// Its view, encoded for sending.
     pub(super) view: Vec<[u8; 4]>,
 }
 
 /// The flow to one of the peer's tasks, and the rings in which our executors leave its frames.
 pub(super) struct ToRemoteTask {
-    pub(super) inlets: Vec<Inlet>,
-    pub(super) flow: Outflow,
+    sources: Vec<Source>,
+    flow: Outflow,
+}
+
+struct Source {
+    inlet: Inlet,
+    /// Its next frame is a copy of the broadcast frame with this serial.
+    copy_of: Option<u64>,
+}
+
+impl ToRemoteTask {
+    pub(super) fn new(inlets: Vec<Inlet>) -> Self {
+        let sources = inlets.into_iter().map(|inlet| Source { inlet, copy_of: None }).collect();
+        Self { sources, flow: Outflow::default() }
+    }
 }
 
 /// The flow from the peer to one of our tasks, and the link to that task's ring.
@@ -74,6 +89,12 @@ pub(super) struct Peer {
     pub(super) contact: Contact,
     outgoing: BTreeMap<TaskId, ToRemoteTask>,
     incoming: BTreeMap<TaskId, ToLocalTask>,
+    /// Both sides have asked for [repeats](super::repeats).
+    pub(super) takes_repeats: bool,
+    sent_frames: SentFrames,
+    kept_frames: KeptFrames,
+    /// Where a repeat is put together.
+    edges: Vec<Edge>,
     /// The phase that the peer last reported.
     phase: Phase,
     /// Our own status, as it was last sent on this connection.
@@ -115,6 +136,10 @@ impl Peer {
             contact: Contact::default(),
             outgoing,
             incoming,
+            takes_repeats: false,
+            sent_frames: SentFrames::default(),
+            kept_frames: KeptFrames::default(),
+            edges: Vec::new(),
             phase: Phase::Running,
             status_sent: None,
             its_problem: None,
@@ -241,6 +266,7 @@ impl Peer {
     /// Makes every message but frames due again, for a peer that may have missed some.
     fn resend_state(&mut self) {
         self.status_sent = None;
+        self.sent_frames.forget_all();
         (self.are_greetings_due, self.are_credits_due, self.is_view_due) = (true, true, true);
         self.outgoing.values_mut().for_each(|it| it.flow.on_reconnect());
         self.incoming.values_mut().for_each(|it| it.flow.on_reconnect());

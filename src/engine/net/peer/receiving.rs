@@ -2,10 +2,11 @@
 
 use super::{Peer, ThisWorker, ToLocalTask};
 use crate::engine::base::TaskId;
-use crate::engine::flow::Outbox;
+use crate::engine::flow::{Frame, Outbox};
 use crate::engine::net::ConnectionId;
 use crate::engine::net::contact::{Freshness, Verification};
 use crate::engine::net::message::{Incarnation, Message, Phase, Unusable};
+use crate::engine::net::repeats::{KeptFrames, with_edges};
 use crate::engine::net::shared_settings::SharedSettings;
 use crate::engine::plan::Problem;
 use crate::engine::run::{Mode, RunState};
@@ -58,6 +59,7 @@ impl Peer {
         } else {
             run.report(problem);
         }
+        (self.takes_repeats, self.kept_frames) = (false, KeptFrames::default());
         (self.phase, self.its_problem) = (Phase::Running, None);
         self.incoming.values_mut().for_each(|it| it.flow.on_restart());
     }
@@ -75,12 +77,21 @@ impl Peer {
         }
         let not_fed = Unusable("was for a task that its worker does not feed here");
         match message {
-            Message::Data { position, frame } => {
-                let ToLocalTask { link, flow } = self.incoming.get_mut(&task).ok_or(not_fed)?;
-                if flow.on_data(position, frame) == Freshness::Stale {
-                    return Err(Unusable("was out of order"));
+            Message::Data { position, frame, keep_as } => {
+                if let Some(number) = keep_as {
+                    self.kept_frames.keep(number, frame);
                 }
-                outbox.push_frame(*link, frame.header.untrusted(), frame);
+                self.incoming.get_mut(&task).ok_or(not_fed)?.pass_on(position, frame, outbox)?;
+                self.are_credits_due = true;
+            }
+            Message::Repeat { position, number, edges } => {
+                // If a break swallowed that frame, the flow's next progress accounts for this copy too.
+                let Some(bytes) = self.kept_frames.get(number) else { return Ok(()) };
+                let stream = Frame::parse(bytes)
+                    .and_then(|it| run.graph.streams.get(usize::from(it.header.stream())));
+                let frame = stream.and_then(|stream| with_edges(bytes, stream.layout, edges));
+                let frame = frame.ok_or(Unusable::MALFORMED)?;
+                self.incoming.get_mut(&task).ok_or(not_fed)?.pass_on(position, frame, outbox)?;
                 self.are_credits_due = true;
             }
             Message::Progress(progress) => {
@@ -108,7 +119,7 @@ impl Peer {
                     run.set_mode(Mode::Draining);
                 }
             }
-            Message::Challenge { .. } | Message::Response { .. } | Message::View(_) => {}
+            Message::Challenge { .. } | Message::Response { .. } | Message::View { .. } => {}
         }
         Ok(())
     }
@@ -133,5 +144,20 @@ impl Peer {
             self.its_problem = Some(self.problem(problem));
             run.report(self.problem(problem));
         }
+    }
+}
+
+impl ToLocalTask {
+    fn pass_on(
+        &mut self,
+        position: u64,
+        frame: Frame,
+        outbox: &mut Outbox,
+    ) -> Result<(), Unusable> {
+        if self.flow.on_data(position, frame) == Freshness::Stale {
+            return Err(Unusable("was out of order"));
+        }
+        outbox.push_frame(self.link, frame.header.untrusted(), frame);
+        Ok(())
     }
 }

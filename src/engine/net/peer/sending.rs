@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
-use super::{Peer, Status, ThisWorker, ToLocalTask, ToRemoteTask};
-use crate::engine::flow::{Inlet, Kind, Outbox, Taken};
+use super::{Peer, Source, Status, ThisWorker, ToLocalTask, ToRemoteTask};
+use crate::engine::flow::{Kind, Outbox, Taken};
 use crate::engine::net::message::{Message, Phase};
+use crate::engine::net::repeats::{Delivery, read_edges};
 use crate::engine::net::{Activity, NoRoom};
-use crate::engine::plan::Problem;
+use crate::engine::plan::{Graph, Problem};
 use crate::engine::run::RunState;
 
 impl Peer {
@@ -28,9 +29,10 @@ impl Peer {
             return self.outbound.flush();
         }
         if self.is_view_due {
-            self.is_view_due = self.outbound.send_to_worker(Message::View(&this.view)).is_err();
+            let view = Message::View { epochs: &this.view, takes_repeats: this.uses_repeats };
+            self.is_view_due = self.outbound.send_to_worker(view).is_err();
         }
-        let (frames, progress) = self.send_flows(this.window);
+        let (frames, progress) = self.send_flows(this.window, &run.graph);
         if self.are_credits_due && this.phase == Phase::Running && self.phase == Phase::Running {
             self.send_credits(this.window, outbox);
         }
@@ -52,18 +54,45 @@ impl Peer {
     }
 
     /// Returns whether any frame left its ring, and whether all the progress that was due has been sent.
-    fn send_flows(&mut self, window: u64) -> (Activity, Result<(), NoRoom>) {
+    fn send_flows(&mut self, window: u64, graph: &Graph) -> (Activity, Result<(), NoRoom>) {
         let (outbound, has_peer_finished) = (&mut self.outbound, self.phase != Phase::Running);
         let (mut activity, mut all_progress) = (Activity::Idle, Ok(()));
-        for (&task, ToRemoteTask { inlets, flow }) in &mut self.outgoing {
-            for inlet in inlets.iter_mut() {
+        // Until the response comes, the connection may lead to a new process that takes no repeats.
+        let may_repeat = self.takes_repeats && self.contact.outbound_leads_to_verified();
+        let (sent_frames, edges) = (&mut self.sent_frames, &mut self.edges);
+        for (&task, ToRemoteTask { sources, flow }) in &mut self.outgoing {
+            for Source { inlet, copy_of } in sources.iter_mut() {
                 let took_any = inlet.drain(|frame, _| {
+                    if frame.header.kind() == Some(Kind::CopyOf) {
+                        *copy_of = frame.bytes.last_chunk().copied().map(u64::from_le_bytes);
+                        return Taken::Whole;
+                    }
                     // Its spouts have ended with nothing pending, so acks and fails are of no use to it.
                     if has_peer_finished && frame.header.kind() != Some(Kind::Tuples) {
                         return Taken::Whole;
                     }
-                    let write = |position| outbound.send(task, Message::Data { position, frame });
-                    flow.send(frame, window, write).map_or(Taken::Part, |()| Taken::Whole)
+                    let sent = flow.send(frame, window, |position| {
+                        let whole = |keep_as| Message::Data { position, frame, keep_as };
+                        let Some(serial) = copy_of.filter(|_| may_repeat) else {
+                            return outbound.send(task, whole(None));
+                        };
+                        match sent_frames.plan(serial, frame.bytes.len()) {
+                            Delivery::Plain => outbound.send(task, whole(None)),
+                            Delivery::Keep(number) => outbound
+                                .send(task, whole(Some(number)))
+                                .map(|()| sent_frames.on_kept(serial, frame.bytes.len())),
+                            Delivery::Repeat(number) => {
+                                let stream = &graph.streams[usize::from(frame.header.stream())];
+                                read_edges(frame, stream.layout, edges);
+                                outbound.send(task, Message::Repeat { position, number, edges })
+                            }
+                        }
+                    });
+                    if sent.is_err() {
+                        return Taken::Part;
+                    }
+                    *copy_of = None;
+                    Taken::Whole
                 });
                 if took_any {
                     activity = Activity::Worked;
@@ -71,8 +100,8 @@ impl Peer {
                 inlet.wake_producer();
             }
             // Rings take turns to go first, so that each gets its share of scarce credit.
-            inlets.rotate_left(usize::from(activity == Activity::Worked));
-            if inlets.iter().all(Inlet::has_ended) {
+            sources.rotate_left(usize::from(activity == Activity::Worked));
+            if sources.iter().all(|source| source.inlet.has_ended()) {
                 flow.end();
             }
             let progress = flow.send_progress(|it| outbound.send(task, Message::Progress(it)));
@@ -86,7 +115,7 @@ impl Peer {
     #[cold]
     fn discard_outgoing(&mut self) -> Activity {
         let mut activity = Activity::Idle;
-        for inlet in self.outgoing.values_mut().flat_map(|it| &mut it.inlets) {
+        for Source { inlet, .. } in self.outgoing.values_mut().flat_map(|it| &mut it.sources) {
             if inlet.drain(|_, _| Taken::Whole) {
                 activity = Activity::Worked;
             }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::StatusCode;
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -21,7 +21,7 @@ use tokio::time;
 /// Further clients wait in the listener's backlog.
 const MAX_CONNECTIONS: usize = 512;
 /// How long a client may take over a request's head, or over its body.
-pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Accepting fails while the process is out of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -35,12 +35,39 @@ pub(crate) struct Response {
     pub(crate) body: String,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BodyError {
+    #[error("the body is above the limit of {0} bytes")]
+    TooLarge(usize),
+    #[error("the body did not arrive in time")]
+    Late,
+    #[error("{0}")]
+    Broken(Box<dyn std::error::Error + Send + Sync>),
+}
+
+pub(crate) async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, BodyError> {
+    if body.size_hint().lower() > limit as u64 {
+        return Err(BodyError::TooLarge(limit));
+    }
+    match time::timeout(READ_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(BodyError::TooLarge(limit)),
+        Ok(Err(error)) => Err(BodyError::Broken(error)),
+        Err(_) => Err(BodyError::Late),
+    }
+}
+
 /// What a server serves.
 pub(crate) trait Routes: Send + Sync + 'static {
     /// Names the thread, and the server in logs.
     const NAME: &str;
     /// The `Allow` header of a refused method.
     const METHODS: &str;
+
+    /// The same, for a server whose paths differ in that.
+    fn methods(_path: &str) -> &'static str {
+        Self::METHODS
+    }
 
     fn respond(&self, request: Request) -> impl Future<Output = Response> + Send;
 }
@@ -120,12 +147,13 @@ async fn serve<R: Routes>(
     routes: &R,
     request: Request,
 ) -> Result<hyper::Response<Full<Bytes>>, Infallible> {
+    let methods = R::methods(request.uri().path());
     let Response { status, content_type, body } = routes.respond(request).await;
     let mut response = hyper::Response::new(Full::from(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     if status == StatusCode::METHOD_NOT_ALLOWED {
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static(R::METHODS));
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));
     }
     Ok(response)
 }

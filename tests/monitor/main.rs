@@ -180,3 +180,50 @@ fn a_worker_is_ready_once_it_reaches_its_peer_and_counts_what_it_sends() {
             && of_peer("microburst_peer_written_total{") > 0.0
     });
 }
+
+#[cfg(feature = "recording")]
+#[test]
+fn streams_are_recorded_on_request_only_where_that_is_allowed() {
+    let mut topology = TopologyBuilder::new("live");
+    let (feed, words) = topology.feed::<String>("words", 16);
+    let words = words.output();
+    let mut seen = topology.output("seen", &words, 16);
+    let running = topology.build().unwrap().start(Config::default().pin(false)).unwrap();
+    let ask = |monitor: &Monitor, method: &str, body: &str| {
+        let url = format!("http://{}/recording", monitor.local_addr());
+        curl(&url, &["--request", method, "--data", body])
+    };
+    let mut pass = |word: &str| {
+        feed.send(word.to_owned()).unwrap();
+        assert_eq!(seen.next().as_deref(), Some(word));
+    };
+    let streams = r#"{"streams":["words/default"]}"#;
+
+    let (status, refusal) = ask(&Monitor::bind("0", running.control()).unwrap(), "PUT", streams);
+    assert!(status == 403 && refusal.contains("process.recording_folder"), "{refusal}");
+
+    let folder = tempfile::tempdir().unwrap();
+    let monitor = Monitor::bind_with_recording("0", running.control(), folder.path()).unwrap();
+    assert_eq!(ask(&monitor, "PUT", &" ".repeat(65 << 10)).0, 413);
+    assert_eq!(ask(&monitor, "POST", streams).0, 405);
+    pass("said before the start");
+    assert_eq!(ask(&monitor, "PUT", streams).0, 200);
+    pass("said in the first");
+    assert_eq!(ask(&monitor, "DELETE", "").0, 200);
+    pass("said between them");
+    assert_eq!(ask(&monitor, "PUT", streams).0, 200);
+    pass("said in the second");
+    drop(monitor);
+
+    let mut files: Vec<_> =
+        folder.path().read_dir().unwrap().map(|it| it.unwrap().path()).collect();
+    files.sort();
+    let said = files.iter().map(|path| {
+        let bytes = std::fs::read(path).unwrap();
+        assert!(bytes.ends_with(b"\x89MCAP0\r\n"), "{path:?} is not finished");
+        let text = String::from_utf8_lossy(&bytes);
+        let all = ["before the start", "in the first", "between them", "in the second"];
+        all.into_iter().filter(|words| text.contains(words)).collect::<Vec<_>>()
+    });
+    assert_eq!(said.collect::<Vec<_>>(), [["in the first"], ["in the second"]]);
+}

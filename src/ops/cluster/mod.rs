@@ -41,6 +41,8 @@ use crate::engine::base::Failure;
 use crate::engine::extension::Mode;
 use crate::engine::plan::{Config, Report};
 use crate::engine::runtime::Running;
+#[cfg(feature = "http")]
+use crate::ops::monitor::Monitor;
 use membership::Membership;
 use signal::StopSignal;
 
@@ -80,6 +82,17 @@ pub fn run(
 }
 
 impl Settings {
+    #[cfg(feature = "http")]
+    fn start_monitor(&self, address: &str, running: &Running) -> Result<Monitor, WorkerError> {
+        let failed = WorkerError::system(format!("serve metrics on {address}"));
+        #[cfg(feature = "recording")]
+        if let Some(folder) = &self.recording_folder {
+            return Monitor::bind_with_recording(address, running.control(), folder)
+                .map_err(failed);
+        }
+        Monitor::bind(address, running.control()).map_err(failed)
+    }
+
     fn supervise(
         &self,
         started: Result<Running, Failure>,
@@ -88,14 +101,8 @@ impl Settings {
     ) -> Result<Option<Report>, WorkerError> {
         let running = started.map_err(WorkerError::Start)?;
         #[cfg(feature = "http")]
-        let _monitor = self
-            .monitor
-            .as_ref()
-            .map(|address| {
-                crate::monitor::Monitor::bind(address, running.control())
-                    .map_err(WorkerError::system(format!("serve metrics on {address}")))
-            })
-            .transpose()?;
+        let _monitor =
+            self.monitor.as_ref().map(|it| self.start_monitor(it, &running)).transpose()?;
         while !signal.is_raised() {
             check(&running);
             if running.wait_until_ended(POLL) || running.run.mode() == Mode::Aborted {

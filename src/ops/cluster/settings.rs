@@ -26,6 +26,8 @@ pub struct Settings {
     pub(super) drain_timeout: Duration,
     #[cfg(feature = "http")]
     pub(super) monitor: Option<String>,
+    #[cfg(all(feature = "http", feature = "recording"))]
+    pub(super) recording_folder: Option<String>,
 }
 
 impl Settings {
@@ -56,6 +58,7 @@ impl Settings {
         let pin = source.get("engine.pin")?;
         let drain_timeout = source.get("process.drain_timeout_ms")?;
         let monitor: Option<String> = source.get("process.monitor")?;
+        let recording_folder: Option<String> = source.get("process.recording_folder")?;
         let keys = membership::Keys::read(&mut source)?;
         // A misspelt key comes first, since it explains a missing one.
         source.refuse_unknown()?;
@@ -66,6 +69,19 @@ impl Settings {
             }
             if address.rsplit(':').next().is_none_or(|port| port.parse::<u16>().is_err()) {
                 return Err(source.bad("process.monitor", "must be HOST:PORT"));
+            }
+        }
+        if recording_folder.is_some() {
+            if !cfg!(feature = "recording") {
+                return Err(
+                    source.bad("process.recording_folder", "needs the Cargo feature `recording`")
+                );
+            }
+            if monitor.is_none() {
+                return Err(source.bad(
+                    "process.recording_folder",
+                    "needs `process.monitor`, which takes the requests",
+                ));
             }
         }
         let membership = keys.into_membership(&source)?;
@@ -82,6 +98,8 @@ impl Settings {
             drain_timeout: drain_timeout.unwrap_or(Duration::from_secs(25)),
             #[cfg(feature = "http")]
             monitor,
+            #[cfg(all(feature = "http", feature = "recording"))]
+            recording_folder,
         })
     }
 }

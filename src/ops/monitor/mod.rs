@@ -15,6 +15,8 @@
 
 mod families;
 mod page;
+#[cfg(feature = "recording")]
+mod recording;
 
 use std::io;
 use std::net::SocketAddr;
@@ -25,6 +27,7 @@ use hyper::{Method, StatusCode};
 use crate::engine::runtime::Control;
 use crate::io::http::{PLAIN_TEXT, Request, Response, Routes, Server};
 
+const RECORDING: &str = "/recording";
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Serves these on a thread of its own, until it is dropped. It has no authentication.
@@ -34,6 +37,7 @@ const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// | `/metrics` | [`Control::metrics`], in Prometheus's text format |
 /// | `/healthz` | 200 until the run has ended, then 503 |
 /// | `/readyz` | 200 while [`Control::is_ready`], else 503 |
+/// | `/recording` | 403, unless it was bound to allow that |
 #[derive(Debug)]
 #[must_use = "dropping it stops the server"]
 pub struct Monitor(Server);
@@ -41,7 +45,26 @@ pub struct Monitor(Server);
 impl Monitor {
     /// Listens on `HOST:PORT`, or on 127.0.0.1 for a bare port. Port 0 takes any free one.
     pub fn bind(address: &str, control: Control) -> io::Result<Self> {
-        Server::bind(address, control).map(Self)
+        let routes = MonitorRoutes {
+            control,
+            #[cfg(feature = "recording")]
+            recording: None,
+        };
+        Server::bind(address, routes).map(Self)
+    }
+
+    /// Like [`bind`](Self::bind), and whoever reaches the monitor may have streams recorded to files in
+    /// `folder`. `PUT /recording` with `{"streams":["COMPONENT/STREAM"]}` starts that, `GET` tells how it
+    /// goes, and `DELETE` stops it, as does dropping the monitor. The topology never waits for the disk:
+    /// what the recorder has no room for is dropped and counted.
+    #[cfg(feature = "recording")]
+    pub fn bind_with_recording(
+        address: &str,
+        control: Control,
+        folder: impl Into<std::path::PathBuf>,
+    ) -> io::Result<Self> {
+        let recording = Some(recording::Route::new(control.clone(), folder.into()));
+        Server::bind(address, MonitorRoutes { control, recording }).map(Self)
     }
 
     /// Where it listens.
@@ -50,9 +73,19 @@ impl Monitor {
     }
 }
 
-impl Routes for Control {
+struct MonitorRoutes {
+    control: Control,
+    #[cfg(feature = "recording")]
+    recording: Option<recording::Route>,
+}
+
+impl Routes for MonitorRoutes {
     const NAME: &str = "monitor";
     const METHODS: &str = "GET, HEAD";
+
+    fn methods(path: &str) -> &'static str {
+        if path == RECORDING { "GET, HEAD, PUT, DELETE" } else { Self::METHODS }
+    }
 
     async fn respond(&self, request: Request) -> Response {
         let text =
@@ -61,16 +94,29 @@ impl Routes for Control {
             true => text(StatusCode::OK, "ok"),
             false => text(StatusCode::SERVICE_UNAVAILABLE, otherwise),
         };
+        if request.uri().path() == RECORDING {
+            #[cfg(feature = "recording")]
+            if let Some(route) = &self.recording {
+                return route.respond(request).await;
+            }
+            return text(
+                StatusCode::FORBIDDEN,
+                "this worker does not record on request: set `process.recording_folder`",
+            );
+        }
+        let control = &self.control;
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
         }
         match request.uri().path() {
             "/metrics" => {
-                let body = families::describe(self);
+                let body = families::describe(control);
                 Response { status: StatusCode::OK, content_type: PROMETHEUS_TEXT, body }
             }
-            "/healthz" => probe(!self.wait_until_ended(Duration::ZERO), "the run has ended"),
-            "/readyz" => probe(self.is_ready(), "draining, ended, or cut off from another worker"),
+            "/healthz" => probe(!control.wait_until_ended(Duration::ZERO), "the run has ended"),
+            "/readyz" => {
+                probe(control.is_ready(), "draining, ended, or cut off from another worker")
+            }
             _ => text(StatusCode::NOT_FOUND, "the routes are /metrics, /healthz and /readyz"),
         }
     }

@@ -3,14 +3,13 @@
 use std::io;
 use std::net::SocketAddr;
 
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use tokio::time;
 
 use super::{Drpc, DrpcError};
-use crate::io::http::{PLAIN_TEXT, READ_TIMEOUT, Request, Response, Routes, Server};
+use crate::io::http::{BodyError, PLAIN_TEXT, Request, Response, Routes, Server, read_body};
 
 /// Serves a [`Drpc`] over HTTP/1.1, on a thread of its own, until it is dropped. It has no authentication.
 #[derive(Debug)]
@@ -92,18 +91,12 @@ async fn execute(drpc: &Drpc, request: Request) -> Result<String, Refusal> {
 }
 
 async fn read(body: Incoming, limit: usize) -> Result<String, Refusal> {
-    if body.size_hint().lower() > limit as u64 {
-        return Err(DrpcError::TooLarge { limit }.into());
-    }
-    match time::timeout(READ_TIMEOUT, Limited::new(body, limit).collect()).await {
-        Ok(Ok(body)) => String::from_utf8(body.to_bytes().into()).map_err(Refusal::bad_request),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(DrpcError::TooLarge { limit }.into())
+    match read_body(body, limit).await {
+        Ok(body) => String::from_utf8(body.into()).map_err(Refusal::bad_request),
+        Err(BodyError::TooLarge(limit)) => Err(DrpcError::TooLarge { limit }.into()),
+        Err(late @ BodyError::Late) => {
+            Err(Refusal(StatusCode::REQUEST_TIMEOUT, "REQUEST_TIMEOUT", late.to_string()))
         }
-        Ok(Err(error)) => Err(Refusal::bad_request(error)),
-        Err(_) => {
-            let message = "the body did not arrive in time".into();
-            Err(Refusal(StatusCode::REQUEST_TIMEOUT, "REQUEST_TIMEOUT", message))
-        }
+        Err(error) => Err(Refusal::bad_request(error)),
     }
 }

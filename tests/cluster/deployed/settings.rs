@@ -67,6 +67,7 @@ fn an_error_in_the_file_names_the_line_and_the_key() {
         ("engine.cores = []", "1: `engine.cores` must be a list of one or more"),
         ("engine.message_timeout_ms = '30s'", "1: `engine.message_timeout_ms` must be a whole"),
         ("process.monitor = 'localhost'", "1: `process.monitor` must be HOST:PORT"),
+        ("process.recording_folder = '/r'", "1: `process.recording_folder` needs "),
         ("placement.count = [1]", "1: `placement.count` must name workers below 1"),
         ("cluster.silence_timeout_ms = 0", "1: `cluster.silence_timeout_ms` must be from 1 ms"),
         ("cluster.shared_memory = 1", "1: `cluster.shared_memory` must be true, false or"),

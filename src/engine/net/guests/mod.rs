@@ -12,7 +12,7 @@ use super::{ConnectionId, traffic};
 use crate::engine::base::TaskId;
 use crate::engine::flow::{Frame, Kind, LinkId, Outbox};
 use crate::engine::plan::{Cluster, Graph};
-use crate::engine::run::{Mode, RunState};
+use crate::engine::run::RunState;
 use router::Router;
 
 /// Passes guests' tuples to bolts, and holds a guest back while a bolt has no room for them.
@@ -41,6 +41,7 @@ pub(super) struct Guests {
     /// The size of that buffer.
     recv_buffer_bytes: usize,
     are_quiet: bool,
+    is_closed: bool,
     /// By stream, and the index of the task that they stand in for. Each is made when first needed.
     routers: BTreeMap<(usize, usize), Router>,
     /// A payload may lie in memory that the guest can still write to, so it is validated in this copy.
@@ -66,6 +67,7 @@ impl Guests {
             departed: Vec::new(),
             recv_buffer_bytes: cluster.transport.recv_buffer_bytes,
             are_quiet: false,
+            is_closed: false,
             routers: BTreeMap::new(),
             copy: AlignedVec::new(),
         }
@@ -129,7 +131,7 @@ impl Guests {
         let router = self.routers.entry(key).or_insert_with(|| Router::new(run, key.0, key.1));
         let link_to = |task| match self.links.get(&task) {
             Some(&link) => Ok(link),
-            None if self.links.is_empty() && run.mode() >= Mode::Draining => Err(not_here),
+            None if self.is_closed => Err(not_here),
             None => Err(Unusable(
                 "was a guest's, for a bolt in another worker, which needs `idle_spouts`",
             )),
@@ -170,6 +172,7 @@ impl Guests {
 
     /// Whatever a guest sends after this is discarded.
     pub(super) fn close(&mut self, outbox: &mut Outbox) {
+        self.is_closed = true;
         std::mem::take(&mut self.links).into_values().for_each(|link| outbox.remove_writer(link));
     }
 }

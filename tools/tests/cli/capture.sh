@@ -23,7 +23,7 @@ attach worker 198.51.100.1 198.51.100.9
 overlay() {
     local remote=$1 address=$2
     shift 2
-    ip "$@" link add overlay type vxlan id 42 dstport 4789 remote "$remote"
+    ip "$@" link add overlay mtu 1450 type vxlan id 42 dstport 4789 remote "$remote"
     ip "$@" address add "$address/24" dev overlay
     ip "$@" link set overlay up
 }

@@ -3,6 +3,7 @@
 
 mod bench;
 mod captures;
+mod changed_builds;
 mod diff;
 mod inspect;
 mod lines;

@@ -150,10 +150,7 @@ impl<'a> Reading<'a> {
             problems.note(format_args!("passed over {messages} with acks, credits or load"));
         }
         if let Some((count, why)) = odd.undecoded {
-            problems.note(format_args!(
-                "{} could only be compared as bytes: {why}",
-                counted(count, "tuple")
-            ));
+            problems.note(format_args!("compared {count} as bytes, not as tuples: {why}"));
         }
         Ok(())
     }
@@ -187,7 +184,7 @@ impl<'a> Reading<'a> {
 #[derive(Default)]
 struct Oddities {
     control: u64,
-    /// How many tuples, and why the first one.
+    /// How many tuples or messages could not be decoded, and why not the first one.
     undecoded: Option<(u64, String)>,
 }
 
@@ -217,6 +214,11 @@ impl Splitter<'_> {
                 json::write(&mut self.text, &List(&tuple.values, &self.rules.ignored))?;
                 let stream = StreamName::Storm { source_task: tuple.source_task, id: tuple.stream };
                 (lane(Some(stream)), &self.text[..])
+            }
+            // Storm's protocol also carries payloads that were never tuples.
+            Contents::Undecoded(why) if !may_be_storms(message.connection) => {
+                self.odd.undecoded.get_or_insert((0, why)).0 += 1;
+                (lane(None), message.payload)
             }
             _ => (lane(None), message.payload),
         };

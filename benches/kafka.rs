@@ -37,6 +37,7 @@ fn bare(broker: &str) -> u64 {
         // As the spout sets them. With librdkafka's defaults this loop would mostly be idle.
         .set("fetch.queue.backoff.ms", "5")
         .set("fetch.wait.max.ms", "100")
+        .set("check.crcs", "true")
         .create()
         .unwrap();
     let mut partitions = TopicPartitionList::new();

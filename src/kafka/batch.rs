@@ -1,5 +1,10 @@
 //! Records, copied out of librdkafka in runs so that crossing to the executor costs little.
 
+use std::ops::Range;
+
+use super::Headers;
+use super::position::Position;
+
 /// What a batch costs beyond its records, here and in the ledger, roughly.
 const OVERHEAD_BYTES: usize = 256;
 const ABSENT: u32 = u32::MAX;
@@ -20,17 +25,20 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     /// Its value, or `None` for a tombstone.
     pub value: Option<&'a [u8]>,
+    /// Its headers, or `None` if they were not read. A scheme asks for them with
+    /// [`reads_headers`](super::Scheme::reads_headers).
+    pub headers: Option<Headers<'a>>,
 }
 
-/// Consecutive records of one partition, and where reading stands after them.
+/// Consecutive records of one partition and one leader epoch, and where reading stands after them.
 ///
 /// A batch with no records says only that: at the start, past a gap, or after a jump.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Batch {
     pub(crate) partition: i32,
-    pub(crate) next_offset: i64,
+    pub(crate) next: Position,
     entries: Vec<Entry>,
-    /// Each record's key, then its value.
+    /// Each record's key, value and headers.
     bytes: Vec<u8>,
 }
 
@@ -43,16 +51,19 @@ struct Entry {
     start: u32,
     key_len: u32,
     value_len: u32,
+    headers_len: u32,
 }
 
 impl Batch {
-    pub(crate) fn empty(partition: i32, next_offset: i64) -> Self {
-        Self { partition, next_offset, ..Self::default() }
+    pub(crate) fn empty(partition: i32, next: Position) -> Self {
+        Self { partition, next, ..Self::default() }
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, record: Record<'_>) {
         let start = self.bytes.len() as u32;
-        let [key_len, value_len] = [record.key, record.value].map(|part| {
+        let parts = [record.key, record.value, record.headers.map(Headers::as_bytes)];
+        let [key_len, value_len, headers_len] = parts.map(|part| {
             part.map_or(ABSENT, |part| {
                 self.bytes.extend_from_slice(part);
                 part.len() as u32
@@ -65,9 +76,10 @@ impl Batch {
             start,
             key_len,
             value_len,
+            headers_len,
         });
         self.partition = record.partition;
-        self.next_offset = record.offset + 1;
+        self.next.offset = record.offset + 1;
     }
 
     /// Moves the records into a batch with no spare capacity, and keeps this one's for reuse.
@@ -95,9 +107,8 @@ impl Batch {
         self.entries[index].offset
     }
 
-    #[inline]
-    pub(crate) fn is_tombstone(&self, index: usize) -> bool {
-        self.entries[index].value_len == ABSENT
+    pub(crate) fn tombstones(&self, indices: Range<usize>) -> usize {
+        self.entries[indices].iter().filter(|entry| entry.value_len == ABSENT).count()
     }
 
     #[inline]
@@ -112,6 +123,7 @@ impl Batch {
             timestamp_millis: Some(entry.timestamp_millis).filter(|&millis| millis >= 0),
             key: part(entry.key_len),
             value: part(entry.value_len),
+            headers: part(entry.headers_len).map(Headers::new),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError as ClientError, RDKafkaErrorCode};
-use rdkafka::{ClientConfig, ClientContext, Statistics};
+use rdkafka::{ClientConfig, ClientContext};
 
 use super::{KafkaConfig, KafkaError};
 use crate::engine::base::lock;
@@ -15,17 +15,29 @@ use crate::engine::component::TaskContext;
 
 pub(super) type Client = BaseConsumer<Listener>;
 
-/// What every client's settings start from.
-pub(super) fn blank_settings() -> ClientConfig {
+pub(super) const READ_AHEAD_KIB: usize = 16 << 10;
+/// librdkafka's default.
+pub(super) const READ_AHEAD_RECORDS: usize = 100_000;
+/// librdkafka triples its buffer until a zstd batch fits, and gives up at this size. So a batch of
+/// 100 MiB, the most that a broker takes uncompressed by default, is sure to be read.
+const MAX_UNPACKED_BYTES: usize = 320 << 20;
+
+/// What every client's settings start from. `docs/kafka.md` lists the defaults that we change or keep.
+pub(super) fn common_settings() -> ClientConfig {
     // Every librdkafka thread uses OpenSSL, with or without TLS. Left to initialize itself, OpenSSL
     // frees its state at exit, and a client that is still closing then crashes the process.
     openssl_sys::init();
-    ClientConfig::new()
+    let mut settings = ClientConfig::new();
+    settings
+        .set("reconnect.backoff.max.ms", "1000")
+        // Firewalls and load balancers drop idle connections without a word.
+        .set("socket.keepalive.enable", "true");
+    settings
 }
 
 /// All that a consumer needs but its brokers and its group.
 pub(super) fn consumer_settings(config: &KafkaConfig) -> ClientConfig {
-    let mut settings = blank_settings();
+    let mut settings = common_settings();
     settings
         .set("client.id", &config.client_id)
         .set("max.partition.fetch.bytes", config.fetch_size_bytes.to_string())
@@ -37,11 +49,17 @@ pub(super) fn consumer_settings(config: &KafkaConfig) -> ClientConfig {
         .set("enable.auto.offset.store", "false")
         .set("auto.offset.reset", "error")
         .set("enable.partition.eof", "true")
+        // A broker does not check what it reads from its disk.
+        .set("check.crcs", "true")
         // A short read-ahead, refilled promptly. By default it is 64 MB, and once full it is not
         // refilled for a second, which a fast reader spends idle.
-        .set("queued.max.messages.kbytes", "16384")
-        .set("fetch.queue.backoff.ms", "5")
-        .set("reconnect.backoff.max.ms", "1000");
+        .set("queued.max.messages.kbytes", READ_AHEAD_KIB.to_string())
+        .set("fetch.queue.backoff.ms", "5");
+    // Either may ask for more, and librdkafka then makes room only if this limit is not set.
+    if ["fetch.max.bytes", "message.max.bytes"].iter().all(|it| config.properties.get(it).is_none())
+    {
+        settings.set("receive.message.max.bytes", MAX_UNPACKED_BYTES.to_string());
+    }
     config.properties.apply(&mut settings);
     settings
 }
@@ -56,21 +74,19 @@ pub(super) fn config_error(error: ClientError) -> KafkaError {
     })
 }
 
-/// Keeps what librdkafka reports while it is polled.
+/// Keeps the last error that librdkafka reported, since one that a call returns is only a code.
 #[derive(Default)]
 pub(super) struct Listener {
     complaint: Mutex<Option<String>>,
-    statistics: Mutex<Option<Statistics>>,
 }
 
 impl Listener {
-    /// The detail of the last error. An error that a call returns is only a code.
-    pub(super) fn take_complaint(&self) -> Option<String> {
-        lock(&self.complaint).take()
+    pub(super) fn complaint(&self) -> Option<String> {
+        lock(&self.complaint).clone()
     }
 
-    pub(super) fn take_statistics(&self) -> Option<Statistics> {
-        lock(&self.statistics).take()
+    pub(super) fn forget_complaint(&self) {
+        *lock(&self.complaint) = None;
     }
 }
 
@@ -79,12 +95,8 @@ impl ClientContext for Listener {
         log(facility, message);
     }
 
-    fn stats(&self, statistics: Statistics) {
-        *lock(&self.statistics) = Some(statistics);
-    }
-
     fn error(&self, error: ClientError, detail: &str) {
-        if let Some(complaint) = complaint(&error, detail) {
+        if let Some(complaint) = error.rdkafka_error_code().and_then(|it| complaint(it, detail)) {
             *lock(&self.complaint) = Some(complaint.to_owned());
         }
     }
@@ -93,10 +105,10 @@ impl ClientContext for Listener {
 impl ConsumerContext for Listener {}
 
 /// What is worth repeating of an error that librdkafka reports.
-pub(super) fn complaint<'a>(error: &ClientError, detail: &'a str) -> Option<&'a str> {
-    match error.rdkafka_error_code() {
+pub(super) fn complaint(code: RDKafkaErrorCode, detail: &str) -> Option<&str> {
+    match code {
         // Neither is a cause: one follows the errors that are, and the other is no fault.
-        Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF) => None,
+        RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF => None,
         // Without its timing, a complaint that repeats can be recognized.
         _ => detail.split(" (after ").next(),
     }

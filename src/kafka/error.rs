@@ -54,6 +54,41 @@ pub enum KafkaError {
         /// The offsets that the log holds.
         log: Range<i64>,
     },
+    /// The topic was made anew, or its log lost records that had been read, and the configuration
+    /// forbids going back.
+    #[error(
+        "partition {partition} of `{topic}` {change}; set use_start_offset_time_if_out_of_range to \
+         carry on regardless"
+    )]
+    #[non_exhaustive]
+    LogChanged {
+        /// The topic.
+        topic: String,
+        /// The partition.
+        partition: i32,
+        /// What happened to it.
+        change: String,
+    },
+    /// A task closed without ever having started on some of its partitions, though it had tried.
+    #[error("partitions {partitions:?} of `{topic}` were never read: {reason}")]
+    #[non_exhaustive]
+    NeverRead {
+        /// The topic.
+        topic: String,
+        /// The partitions.
+        partitions: Vec<i32>,
+        /// What stood in the way.
+        reason: String,
+    },
+    /// The brokers' access rules forbid reading the topic.
+    #[error("not allowed to read `{topic}`: {reason}")]
+    #[non_exhaustive]
+    Denied {
+        /// The topic.
+        topic: String,
+        /// What the broker said.
+        reason: String,
+    },
     /// Fetched data is damaged or in an unknown format, so reading on would skip records.
     #[error("cannot read records of `{topic}`: {reason}")]
     #[non_exhaustive]

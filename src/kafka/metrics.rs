@@ -31,6 +31,8 @@ pub struct PartitionMetrics {
     pub earliest_offset: i64,
     /// The next offset to be written.
     pub latest_offset: i64,
+    /// Where reading must wait: the start of the oldest open transaction, or else `latest_offset`.
+    pub stable_offset: i64,
     /// The offset of the newest record that has been emitted.
     pub emitted_offset: Option<i64>,
     /// The lowest offset that is not acked.
@@ -61,6 +63,8 @@ pub struct RecordCounts {
     pub skipped: u64,
     /// Offsets passed over because the next one to read had left the log.
     pub lost: u64,
+    /// Times that reading went back, because the log was cut short or the topic was made anew.
+    pub rewinds: u64,
     /// Times that fetching waited at `max_unacked_bytes`.
     pub fetch_waits: u64,
 }
@@ -149,6 +153,7 @@ impl RecordCounts {
         self.failures += more.failures;
         self.skipped += more.skipped;
         self.lost += more.lost;
+        self.rewinds += more.rewinds;
         self.fetch_waits += more.fetch_waits;
     }
 }

@@ -31,11 +31,15 @@ mod bookmarks;
 mod client;
 mod cluster;
 mod config;
+mod consumer;
 mod dead_letter;
 mod deal;
 mod error;
+mod headers;
 mod ledger;
 mod metrics;
+mod native;
+mod position;
 mod reader;
 #[cfg(feature = "zookeeper")]
 mod registry;
@@ -52,17 +56,23 @@ pub use config::{
     BoltConfig, Hosts, KafkaConfig, Progress, Properties, SpoutConfig, StaticHosts, ZkHosts,
     ZkProgress,
 };
-pub use dead_letter::{ArchivedDeadLetter, DEAD_LETTERS, DeadLetter, DeadLetterRef};
+pub use dead_letter::{
+    ArchivedDeadLetter, ArchivedDeadLetterWithHeaders, DEAD_LETTERS, DEAD_LETTERS_WITH_HEADERS,
+    DeadLetter, DeadLetterRef, DeadLetterWithHeaders, DeadLetterWithHeadersRef,
+};
 pub use error::KafkaError;
+pub use headers::{ArchivedHeader, Header, HeaderRef, Headers};
 pub use ledger::Attempt;
 pub use metrics::{FetchMetrics, KafkaMetrics, PartitionMetrics, RecordCounts};
 pub use retry::RetryPolicy;
 pub use scheme::{
-    ArchivedKeyValue, ArchivedMessage, JsonScheme, KeyValue, KeyValueRef, KeyValueScheme, Message,
-    MessageRef, MetadataScheme, RawScheme, RkyvScheme, Scheme, StringScheme, ValuesScheme,
+    ArchivedKeyValue, ArchivedMessage, ArchivedMessageWithHeaders, HeadersScheme, JsonScheme,
+    KeyValue, KeyValueRef, KeyValueScheme, Message, MessageRef, MessageWithHeaders,
+    MessageWithHeadersRef, MetadataScheme, RawScheme, RkyvScheme, Scheme, StringScheme,
+    ValuesScheme,
 };
 pub use spout::KafkaSpout;
-pub use start::{SkipTo, StartOffset};
+pub use start::{Behind, SkipTo, StartOffset};
 #[doc(hidden)]
 pub use trident::{ArchivedOffsetRange, OffsetRangeRef};
 pub use trident::{KafkaTopic, OffsetRange};

@@ -1,6 +1,7 @@
 //! The brokers that have registered themselves in ZooKeeper.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -9,7 +10,7 @@ use crate::io::store::StoreError;
 use crate::io::store::zookeeper::{Session, if_present};
 
 pub(super) struct Registry {
-    session: Session,
+    session: Arc<Session>,
     servers: String,
     ids_path: String,
     protocol: String,
@@ -31,7 +32,7 @@ struct Registration {
 impl Registry {
     pub(super) fn new(hosts: &ZkHosts, config: &KafkaConfig) -> Self {
         Self {
-            session: Session::new(&hosts.servers, config.socket_timeout),
+            session: Session::shared(&hosts.servers, config.socket_timeout),
             servers: hosts.servers.clone(),
             ids_path: format!("{}/ids", hosts.broker_path.trim_end_matches('/')),
             protocol: config.properties.get("security.protocol").unwrap_or("plaintext").to_owned(),

@@ -1,11 +1,18 @@
 use super::client::closing_deadline;
+use super::consumer::HeaderBuffer;
 use super::ledger::{Attempt, Ledger};
 use super::reader::{Event, Reader};
-use super::{KafkaError, KafkaMetrics, Scheme, SpoutConfig, ValuesScheme, dead_letter};
+use super::{
+    DEAD_LETTERS_WITH_HEADERS, KafkaError, KafkaMetrics, Scheme, SpoutConfig, ValuesScheme,
+    dead_letter,
+};
 use crate::engine::base::{Failure, impl_debug};
 use crate::engine::component::{
     Component, EmitError, Emitter, FailReason, Next, Spout, SpoutEmitter, TaskContext,
 };
+
+/// The most records that one call of `next` emits.
+const RECORDS_PER_CALL: usize = 32;
 
 /// Reads a Kafka topic at least once, and keeps its place across crashes.
 ///
@@ -76,17 +83,28 @@ impl<S: Scheme> KafkaSpout<S> {
         }
     }
 
+    fn emit_again(
+        &mut self,
+        attempt: Attempt,
+        out: &mut SpoutEmitter<S::Output, Attempt>,
+    ) -> Result<(), Failure> {
+        let Some(given_up) = attempt.given_up() else { return self.decode(attempt, out) };
+        let (record, mut root) =
+            (self.ledger.record(&self.config.kafka.topic, &attempt), out.root());
+        dead_letter::emit(record, given_up, &mut root.emitter())?;
+        root.commit(attempt);
+        Ok(())
+    }
+
     #[inline]
-    fn emit(
+    fn decode(
         &mut self,
         attempt: Attempt,
         out: &mut SpoutEmitter<S::Output, Attempt>,
     ) -> Result<(), Failure> {
         let record = self.ledger.record(&self.config.kafka.topic, &attempt);
         let mut root = out.root();
-        if let Some(given_up) = attempt.given_up() {
-            dead_letter::emit(record, given_up, &mut root.emitter())?;
-        } else if let Err(failure) = self.scheme.decode(record, &mut root.emitter()) {
+        if let Err(failure) = self.scheme.decode(record, &mut root.emitter()) {
             if !is_fault_of_record(&failure) {
                 return Err(failure);
             }
@@ -120,12 +138,12 @@ impl<S: Scheme> KafkaSpout<S> {
         let standings = self.ledger.take_standings();
         for standing in &standings {
             self.metrics.update(standing.partition, |metrics| {
-                metrics.completed_offset = standing.offset;
+                metrics.completed_offset = standing.position.offset;
                 metrics.emitted_offset = standing.emitted_offset;
                 metrics.counts.add(standing.counts);
             });
         }
-        reader.save(standings.iter().map(|it| (it.partition, it.offset)).collect());
+        reader.save(standings.iter().map(|it| (it.partition, it.position)).collect());
     }
 }
 
@@ -133,8 +151,14 @@ impl<S: Scheme> Component for KafkaSpout<S> {
     type Output = S::Output;
 
     fn open(&mut self, context: &TaskContext) -> Result<(), Failure> {
-        self.reader =
-            Some(Reader::start(self.config.clone(), context.clone(), self.metrics.clone())?);
+        self.config.kafka.surprises().for_each(|surprise| self.metrics.warn(surprise));
+        let streams = &context.run.graph.streams[context.component().streams.clone()];
+        let headers = match streams.iter().any(|it| it.name == DEAD_LETTERS_WITH_HEADERS.name()) {
+            true => HeaderBuffer::Wanted(Vec::new()),
+            false => HeaderBuffer::for_scheme(&self.scheme),
+        };
+        let (config, metrics) = (self.config.clone(), self.metrics.clone());
+        self.reader = Some(Reader::start(config, context.clone(), metrics, headers)?);
         Ok(())
     }
 
@@ -159,10 +183,20 @@ impl<S: Scheme> Spout for KafkaSpout<S> {
 
     #[inline]
     fn next(&mut self, out: &mut SpoutEmitter<S::Output, Attempt>) -> Result<Next, Failure> {
-        match self.ledger.next_retry(out.now()).or_else(|| self.next_fresh()) {
-            Some(attempt) => self.emit(attempt, out).map(|()| Next::Emitted),
-            None => Ok(self.rest()),
+        if let Some(attempt) = self.ledger.next_retry(out.now()) {
+            return self.emit_again(attempt, out).map(|()| Next::Emitted);
         }
+        for emitted in 0..RECORDS_PER_CALL {
+            match self.next_fresh() {
+                Some(attempt) => self.decode(attempt, out)?,
+                None if emitted == 0 => return Ok(self.rest()),
+                None => break,
+            }
+            if !out.has_room() {
+                break;
+            }
+        }
+        Ok(Next::Emitted)
     }
 
     #[inline]
@@ -179,6 +213,12 @@ impl<S: Scheme> Spout for KafkaSpout<S> {
             FailReason::Disconnected => self.ledger.replay(attempt, now),
             FailReason::TimedOut => self.ledger.fail(attempt, "it timed out", now),
             FailReason::Failed => self.ledger.fail(attempt, "a bolt failed it", now),
+        }
+    }
+
+    fn fail_permanently(&mut self, attempt: Attempt, cause: &str) {
+        if let Some(reader) = &self.reader {
+            self.ledger.give_up(attempt, cause, reader.task().now());
         }
     }
 

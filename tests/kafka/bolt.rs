@@ -2,10 +2,13 @@ use std::net::TcpListener;
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
-use microburst::kafka::{BoltConfig, KafkaBolt, Outgoing};
+use microburst::kafka::{
+    BoltConfig, DEAD_LETTERS, DeadLetter, KafkaBolt, KafkaSpout, Outgoing, StringScheme,
+};
 use microburst::prelude::*;
 
 use crate::run::{engine, read_all};
+use crate::server::PATIENCE;
 use crate::services::Topic;
 
 /// Emits each text once, and reports whether it was acked.
@@ -34,7 +37,7 @@ impl Spout for Texts {
 }
 
 /// Returns the texts that failed.
-fn write(
+pub(crate) fn write(
     config: BoltConfig,
     engine: Config,
     texts: impl IntoIterator<Item: ToString>,
@@ -96,6 +99,66 @@ fn a_refused_record_fails_its_tuple_alone() {
     let key = || Some("key".to_owned());
     assert_eq!(topic.contents(), [(0, key(), Some("keyed".into())), (1, key(), None)]);
     assert_eq!(other.contents(), [(0, None, Some("elsewhere".into()))]);
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn a_record_as_large_as_the_topic_allows_is_written() {
+    let topic = Topic::filled(1, 0);
+    let config = BoltConfig::new([&topic.brokers], &topic.name);
+    let failed = write(config, engine(), ["large"], |_| Outgoing::new(vec![b'x'; 1_020_000]));
+    assert!(failed.unwrap().is_empty());
+    assert_eq!(topic.contents()[0].2.as_ref().unwrap().len(), 1_020_000);
+}
+
+/// Copies 100 records with `bad` in place of one. Returns the reason on that one's dead letter.
+fn copy_with(bad: Outgoing<'static>) -> String {
+    let (from, to) = (Topic::filled(1, 100), Topic::unborn());
+    to.create(1, &[("max.message.bytes", "10000")]);
+    let (mut spout, config) = (from.spout(), BoltConfig::new([&to.brokers], &to.name));
+    spout.until_caught_up = true;
+
+    let (sender, letters) = mpsc::channel();
+    let mut topology = TopologyBuilder::new("test");
+    let mut spout =
+        topology.spout("read", 1, move |_| KafkaSpout::with_scheme(&spout, StringScheme));
+    let (texts, dead) = (spout.output(), spout.stream(DEAD_LETTERS));
+    let bolt = move |_: &_| {
+        let bad = bad.clone();
+        KafkaBolt::new(&config, move |text: Input<String>| {
+            Ok(if text.as_str() == "30" { bad.clone() } else { as_value(text.archived()) })
+        })
+    };
+    topology.bolt("write", 1, bolt).shuffle_grouping(&texts);
+    let keep = move |letter: Input<DeadLetter>, _: &mut Emitter<()>| {
+        Ok(sender.send(letter.deserialize()?)?)
+    };
+    topology.bolt_fn("dead", 1, keep).shuffle_grouping(&dead);
+    let running = topology.build().unwrap().start(engine()).unwrap();
+    assert!(running.wait_until_ended(PATIENCE));
+    running.wait().unwrap();
+
+    let mut written: Vec<i64> =
+        to.contents().into_iter().map(|it| it.2.unwrap().parse().unwrap()).collect();
+    written.sort_unstable();
+    assert_eq!(written, Vec::from_iter((0..30).chain(31..100)));
+    let [letter] = Vec::from_iter(letters.try_iter()).try_into().unwrap();
+    assert_eq!(letter.offset, 30);
+    letter.reason
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn a_record_that_is_too_large_becomes_a_dead_letter_and_those_in_its_batch_arrive() {
+    let reason = copy_with(Outgoing::new(vec![0; 20_000]));
+    assert!(reason.contains("too large"), "{reason}");
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn a_timestamp_of_0_is_refused_and_not_replaced() {
+    let reason = copy_with(as_value("30").timestamp_millis(0));
+    assert!(reason.contains("timestamp of 0"), "{reason}");
 }
 
 #[test]

@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use microburst::Cluster;
 use microburst::kafka::{
-    Hosts, JsonScheme, KafkaConfig, KafkaTopic, MetadataScheme, Progress, RkyvScheme, SkipTo,
-    SpoutConfig, StartOffset, StaticHosts, ValuesScheme,
+    Behind, Hosts, JsonScheme, KafkaConfig, KafkaTopic, MetadataScheme, Progress, RkyvScheme,
+    SkipTo, SpoutConfig, StartOffset, StaticHosts, ValuesScheme,
 };
 use microburst::store::LocalStores;
 
@@ -40,6 +40,7 @@ fn the_manuals_toml_sets_every_setting() {
     assert_eq!(kafka.start_offset_time, StartOffset::TimestampMillis(1_700_000_000_000));
     assert_eq!((kafka.max_offset_behind, kafka.skip_to), (Some(100_000), SkipTo::Target));
     assert!(kafka.force_from_start && !kafka.use_start_offset_time_if_out_of_range);
+    assert_eq!((kafka.force_from_earliest, kafka.behind), (true, Some(Behind::StartOffsetTime)));
     assert_eq!(kafka.properties.get("sasl.password"), Some("secret"));
 }
 

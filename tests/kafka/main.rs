@@ -5,12 +5,17 @@
 //! ```
 
 mod bolt;
+mod changed_logs;
 mod config;
 mod delivery;
+mod formats;
+mod headers;
 mod hosts;
+mod job;
 #[path = "../trident/killing.rs"]
 mod killing;
 mod run;
+mod scale;
 mod schemes;
 #[path = "../store/server.rs"]
 mod server;

@@ -15,8 +15,8 @@ use crate::services::Topic;
 
 const MAX_TUPLE_BYTES: usize = 4096;
 
-struct Outcome<T> {
-    tuples: Vec<T>,
+pub(crate) struct Outcome<T> {
+    pub(crate) tuples: Vec<T>,
     dead_letters: Vec<DeadLetter>,
     metrics: KafkaMetrics,
 }
@@ -56,7 +56,10 @@ fn read_with<S: Scheme<Output: Send>>(
     })
 }
 
-fn read<S: Scheme<Output: Send>>(topic: &Topic, scheme: fn() -> S) -> Outcome<S::Output> {
+pub(crate) fn read<S: Scheme<Output: Send>>(
+    topic: &Topic,
+    scheme: fn() -> S,
+) -> Outcome<S::Output> {
     let make = move |config: &_| KafkaSpout::with_scheme(config, scheme()).unwrap();
     read_with(topic.spout(), make, |_| true).unwrap()
 }

@@ -1,6 +1,7 @@
 //! The servers that tests share, and topics on them.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -8,7 +9,9 @@ use std::time::Duration;
 use futures_lite::future::block_on;
 use microburst::kafka::{Progress, SpoutConfig, StaticHosts, ZkProgress};
 use microburst::store::MemoryStore;
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode::QueueFull;
@@ -120,6 +123,32 @@ impl Topic {
 
     pub(crate) fn delete(&self) {
         block_on(self.admin.delete_topics(&[&self.name], &patiently())).unwrap().remove(0).unwrap();
+    }
+
+    /// Deletes the topic, and makes one of the same name with these records in its one partition.
+    pub(crate) fn make_anew(&self, numbers: Range<i64>) {
+        self.delete();
+        self.create(1, &[]);
+        self.fill(0, numbers);
+    }
+
+    /// Takes away a group's offsets, as expiry does.
+    pub(crate) fn delete_group(&self, group: &str) {
+        block_on(self.admin.delete_groups(&[group], &patiently())).unwrap().remove(0).unwrap();
+    }
+
+    /// The broker's file with the first records of partition 0.
+    pub(crate) fn first_segment(&self) -> PathBuf {
+        let question = self.admin.describe_configs([&ResourceSpecifier::Broker(1)], &patiently());
+        let settings = block_on(question).unwrap().remove(0).unwrap();
+        let folder = settings.get("log.dirs").unwrap().value.as_ref().unwrap();
+        format!("{folder}/{}-0/{:020}.log", self.name, 0).into()
+    }
+
+    /// The topic's id, as the broker has it on its disk.
+    pub(crate) fn id(&self) -> String {
+        let file = self.first_segment().with_file_name("partition.metadata");
+        std::fs::read_to_string(file).unwrap().split_whitespace().last().unwrap().to_owned()
     }
 
     /// Deletes the records of partition 0 before `offset`, as retention would.

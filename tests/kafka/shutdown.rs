@@ -7,7 +7,7 @@ use std::process::{self, Command};
 use std::time::Duration;
 use std::{env, thread};
 
-use microburst::kafka::{Progress, SpoutConfig, StaticHosts};
+use microburst::kafka::{Progress, SpoutConfig, StaticHosts, ZkProgress};
 
 use crate::run::{Run, read_all};
 use crate::services::{Topic, start_kafka};
@@ -72,6 +72,21 @@ fn with_the_broker_stopped() {
 }
 
 #[test]
+#[ignore = "starts Kafka"]
+fn a_run_that_could_never_start_on_its_partitions_is_not_complete() {
+    let (topic, silent) = (Topic::filled(2, 3), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut zookeeper = ZkProgress::new([silent.local_addr().unwrap().to_string()], "/spouts");
+    zookeeper.session_timeout = Duration::from_millis(200);
+    let mut config = topic.spout();
+    config.progress = Progress::ZooKeeper(zookeeper);
+    let run = Run::start(&config, 1);
+    run.await_warning("ZooKeeper");
+    let error = run.stop().unwrap_err();
+    let complaint = format!("partitions [0, 1] of `{}` were never read", topic.name);
+    assert!(error.contains(&complaint) && error.contains("ZooKeeper"), "{error}");
+}
+
+#[test]
 fn the_process_can_exit_while_clients_open_and_close() {
     const IN_CHILD: &str = "MICROBURST_TEST_EXIT";
     if env::var_os(IN_CHILD).is_some() {
@@ -79,7 +94,12 @@ fn the_process_can_exit_while_clients_open_and_close() {
         let hosts = StaticHosts::new([silent.local_addr().unwrap().to_string()]);
         let mut config = SpoutConfig::new(hosts, "lines", "id");
         config.progress = Progress::Memory;
-        thread::spawn(move || Run::start(&config, 16).wait());
+        for client in 0..16 {
+            // Tasks with the same settings would share a client.
+            config.kafka.client_id = client.to_string();
+            let config = config.clone();
+            thread::spawn(move || Run::start(&config, 1).wait());
+        }
         let _first_clients: Vec<_> = silent.incoming().take(2).collect();
         process::exit(0);
     }

@@ -1,7 +1,7 @@
 //! The decision table of `docs/kafka.md`, row by row.
 
 use microburst::kafka::StartOffset::{Earliest, Latest, TimestampMillis};
-use microburst::kafka::{SkipTo, SpoutConfig, StartOffset};
+use microburst::kafka::{Behind, KafkaConfig, SkipTo, SpoutConfig, StartOffset};
 use microburst::store::{Store, Transaction};
 
 use crate::run::{Run, read_all};
@@ -111,6 +111,38 @@ fn progress_too_far_behind_skips_ahead() {
 
 #[test]
 #[ignore = "starts Kafka"]
+fn storms_rules_are_options_and_ours_warn_where_they_differ() {
+    let topic = topic();
+    let behind = |start, behind| {
+        outcome(&topic, Some((40, OURS)), start, |config| {
+            (config.kafka.max_offset_behind, config.kafka.behind) = (Some(10), Some(behind));
+        })
+    };
+    assert_eq!(behind(Earliest, Behind::StartOffsetTime), From(40));
+    assert_eq!(behind(Latest, Behind::StartOffsetTime), Skipping(50, 90));
+    assert_eq!(behind(AT_60, Behind::LogEnd), Skipping(50, 90));
+
+    let force = |config: &mut SpoutConfig| config.kafka.force_from_earliest = true;
+    assert_eq!(outcome(&topic, Some((40, OTHER)), Latest, force), From(20));
+    assert_eq!(outcome(&topic, None, Latest, force), From(20));
+    assert_eq!(outcome(&topic, Some((40, OURS)), Latest, force), From(40));
+
+    let warning = |configure: fn(&mut KafkaConfig)| {
+        let mut config = topic.spout();
+        config.deployment = Some(OURS.to_owned());
+        configure(&mut config.kafka);
+        read_all(&config).unwrap().1.last_warning().unwrap_or_default()
+    };
+    assert!(warning(|it| it.max_offset_behind = Some(10)).contains("that Storm would keep"));
+    let forced = warning(|it| (it.force_from_start, it.start_offset_time) = (true, Latest));
+    assert!(forced.contains("set force_from_earliest"), "{forced}");
+    let confirmed =
+        warning(|it| (it.max_offset_behind, it.behind) = (Some(10), Some(Behind::LogEnd)));
+    assert!(!confirmed.contains("Storm"), "{confirmed}");
+}
+
+#[test]
+#[ignore = "starts Kafka"]
 fn progress_out_of_range_restarts_or_is_refused() {
     let topic = topic();
     let from = |stored, start, allowed| {
@@ -152,7 +184,7 @@ fn starting_at_the_latest_is_remembered_though_nothing_was_read() {
 }
 
 /// A spout that reads little ahead, on a log of many small batches.
-fn slow_reader() -> (Topic, SpoutConfig) {
+pub(crate) fn slow_reader() -> (Topic, SpoutConfig) {
     let topic = Topic::filled(1, 0);
     (0..50).for_each(|tens| topic.fill(0, tens * 10..tens * 10 + 10));
     let mut config = topic.spout();

@@ -10,12 +10,15 @@ use microburst::kafka::{Progress, StartOffset};
 use microburst::store::{MemoryStore, Store, StoreError, Transaction, ZooKeeperStore};
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::producer::{BaseProducer, Producer};
 use serde_json::{Value, json};
 use zookeeper_client::{Acls, Client, CreateMode};
 
 use crate::run::{Run, read_all};
 use crate::server::{PATIENCE, comes_true};
-use crate::services::{Topic, ZOOKEEPER, in_memory, in_zookeeper, with_each_progress};
+use crate::services::{
+    Topic, ZOOKEEPER, client_settings, in_memory, in_zookeeper, with_each_progress,
+};
 use crate::worker::Worker;
 
 pub(crate) fn stored_offset(store: &dyn Store, id: &str, partition: i32) -> Option<i64> {
@@ -54,6 +57,8 @@ fn storms_progress_is_resumed_and_written_back_in_its_form() {
         "partition": 0,
         "broker": { "host": "127.0.0.1", "port": port },
         "topic": topic.name,
+        "topicId": topic.id(),
+        "leaderEpoch": 0,
     });
     let written = block_on(zookeeper.get_data(&path)).unwrap().0;
     assert_eq!(serde_json::from_slice::<Value>(&written).unwrap(), ours);
@@ -75,6 +80,59 @@ fn a_plain_consumers_group_is_resumed_and_can_be_read_back() {
     assert_eq!(read_all(&config).unwrap().0, [7, 8, 9]);
     let committed = consumer.committed_offsets(at_7, PATIENCE).unwrap();
     assert_eq!(committed.elements()[0].offset(), Offset::Offset(10));
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn an_idle_partitions_offset_is_committed_again_so_that_it_cannot_expire() {
+    let topic = Topic::filled(1, 3);
+    let mut config = topic.spout();
+    config.progress = Progress::ConsumerGroup;
+    let run = Run::start(&config, 1);
+    run.ack(3);
+    run.await_saved(&[3]);
+
+    topic.delete_group(&topic.name);
+    let consumer = topic.consumer(&topic.name);
+    assert!(comes_true(|| {
+        let committed = consumer.committed_offsets(topic.at(0, Offset::Invalid), PATIENCE);
+        committed.is_ok_and(|it| it.elements()[0].offset() == Offset::Offset(3))
+    }));
+    run.stop().unwrap();
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn an_open_transaction_shows_as_lag_and_does_not_put_later_progress_out_of_range() {
+    let topic = Topic::filled(1, 2);
+    let mut settings = client_settings(&topic.brokers);
+    settings.set("transactional.id", &topic.name).set("transaction.timeout.ms", "600000");
+    let writer: BaseProducer = settings.create().unwrap();
+    writer.init_transactions(PATIENCE).unwrap();
+    writer.begin_transaction().unwrap();
+    writer.send(topic.record(0).payload(b"open")).unwrap();
+    writer.flush(PATIENCE).unwrap();
+    topic.fill(0, 3..1003);
+
+    let (offsets, metrics) = read_all(&topic.spout()).unwrap();
+    let partition = &metrics.partitions()[&0];
+    assert_eq!((offsets, partition.stable_offset, partition.lag()), (vec![0, 1], 2, 1001));
+    assert!(metrics.last_warning().unwrap().contains("holds back offsets 2..1003"));
+
+    // A consumer that reads uncommitted records has got this far.
+    let (consumer, at_1000) = (topic.consumer(&topic.name), topic.at(0, Offset::Offset(1000)));
+    assert!(comes_true(|| consumer.commit(&at_1000, CommitMode::Sync).is_ok()));
+    let mut config = topic.spout();
+    config.progress = Progress::ConsumerGroup;
+    assert!(read_all(&config).unwrap().0.is_empty());
+    let committed = consumer.committed_offsets(at_1000, PATIENCE).unwrap();
+    assert_eq!(committed.elements()[0].offset(), Offset::Offset(1000));
+
+    let run = Run::start(&config, 1);
+    run.await_saved(&[1000]);
+    writer.commit_transaction(PATIENCE).unwrap();
+    assert_eq!(run.ack(3), [(0, 1000), (0, 1001), (0, 1002)]);
+    run.stop().unwrap();
 }
 
 #[test]

@@ -1,83 +1,17 @@
 //! A topic as a Trident source, in both forms, and `kafka_word_count --exactly-once`.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use microburst::kafka::{KafkaTopic, StartOffset, StringScheme};
 use microburst::metrics::{Metrics, Reading};
 use microburst::prelude::*;
-use microburst::store::MemoryStore;
-use microburst::trident::{
-    Count, MapState, MemoryMap, Opaque, Transactional, TridentBuilder, TridentTopology,
-};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
+use crate::job::{Job, each, source};
 use crate::killing::{kill_thirty_times, recount};
 use crate::server::{PATIENCE, comes_true};
 use crate::services::{Topic, client_settings};
 use crate::word_count::{catch_up, command};
-
-/// Counts each record's text, with progress and counts that outlast a run.
-struct Job {
-    store: MemoryStore,
-    counts: MapState<String, u64, MemoryMap<String, u64>>,
-    is_opaque: bool,
-}
-
-impl Job {
-    fn both() -> [Self; 2] {
-        [
-            (MapState::transactional(MemoryMap::new()), false),
-            (MapState::opaque(MemoryMap::new()), true),
-        ]
-        .map(|(counts, is_opaque)| Self { store: MemoryStore::new(), counts, is_opaque })
-    }
-
-    /// `check` hears the running number of each new value, and may fail its commit.
-    fn topology(
-        &self,
-        source: KafkaTopic<StringScheme>,
-        check: fn(u64) -> Result<(), Failure>,
-    ) -> TridentTopology {
-        let topology = TridentBuilder::new("count").store(Arc::new(self.store.clone()));
-        let texts = match self.is_opaque {
-            true => topology.stream("texts", 2, Opaque(source.batch_records(20))),
-            false => topology.stream("texts", 2, Transactional(source.batch_records(20))),
-        };
-        let seen = Arc::new(AtomicU64::new(0));
-        let counted = texts.group_by_ref(|it| it.as_str()).persistent_aggregate(
-            "counts",
-            &self.counts,
-            Count,
-        );
-        counted
-            .new_values()
-            .flat_map(move |_, _: &mut Emitter<()>| check(seen.fetch_add(1, Ordering::Relaxed)));
-        topology.build().unwrap()
-    }
-
-    fn catch_up(&self, topic: &Topic, check: fn(u64) -> Result<(), Failure>) -> Result<(), String> {
-        let source = source(topic).until_caught_up();
-        self.topology(source, check)
-            .run(Config::default().pin(false))
-            .map(drop)
-            .map_err(|it| it.to_string())
-    }
-
-    fn counts(&self) -> BTreeMap<String, u64> {
-        self.counts.entries().unwrap().into_iter().collect()
-    }
-}
-
-fn source(topic: &Topic) -> KafkaTopic<StringScheme> {
-    KafkaTopic::new(&topic.spout().kafka, StringScheme).unwrap()
-}
-
-fn each(numbers: impl IntoIterator<Item = i64>, count: u64) -> BTreeMap<String, u64> {
-    numbers.into_iter().map(|number| (number.to_string(), count)).collect()
-}
 
 #[test]
 #[ignore = "starts Kafka"]
@@ -218,4 +152,15 @@ fn the_lag_is_what_the_latest_batch_left_unread() {
     let whole = job.topology(source(&topic).until_caught_up(), |_| Ok(()));
     let report = whole.run(Config::default().pin(false)).unwrap();
     assert_eq!(lags(&report.metrics), [Reading::Gauge(0.0)]);
+}
+
+#[test]
+#[ignore = "starts Kafka"]
+fn a_task_with_more_partitions_than_it_fetches_at_once_counts_exactly() {
+    let topic = Topic::filled(20, 50);
+    for job in Job::both() {
+        job.catch_up(&topic, |seen| if seen == 30 { Err(Failure::new("no")) } else { Ok(()) })
+            .unwrap();
+        assert_eq!(job.counts(), each(0..50, 20));
+    }
 }

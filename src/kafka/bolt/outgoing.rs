@@ -1,5 +1,12 @@
 use std::borrow::Cow;
 
+use rdkafka::message::{Header, OwnedHeaders};
+
+use crate::kafka::KafkaError;
+use crate::kafka::config::{require, validate_topic};
+
+type NamedValue<'a> = (Cow<'a, str>, Option<Cow<'a, [u8]>>);
+
 /// A record for a [`KafkaBolt`](super::KafkaBolt) to write. Its parts may be borrowed from the tuple.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -9,13 +16,21 @@ pub struct Outgoing<'a> {
     pub(super) timestamp_millis: Option<i64>,
     pub(super) key: Option<Cow<'a, [u8]>>,
     pub(super) value: Option<Cow<'a, [u8]>>,
+    headers: Vec<NamedValue<'a>>,
 }
 
 impl<'a> Outgoing<'a> {
     /// A record with this value and no key, for the configured topic.
     pub fn new(value: impl Into<Cow<'a, [u8]>>) -> Self {
         let value = Some(value.into());
-        Self { topic: None, partition: None, timestamp_millis: None, key: None, value }
+        Self {
+            topic: None,
+            partition: None,
+            timestamp_millis: None,
+            key: None,
+            value,
+            headers: Vec::new(),
+        }
     }
 
     /// A record with no value, which deletes `key` from a compacted topic.
@@ -39,7 +54,42 @@ impl<'a> Outgoing<'a> {
     }
 
     /// Stamps it with this many milliseconds since 1970, in place of the present time.
+    ///
+    /// The bolt refuses 0, which librdkafka would replace by the present time.
     pub fn timestamp_millis(self, millis: i64) -> Self {
         Self { timestamp_millis: Some(millis), ..self }
+    }
+
+    /// Adds a header, after those that it has. A name may come more than once.
+    pub fn header(self, name: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, [u8]>>) -> Self {
+        self.headers([(name, Some(value))])
+    }
+
+    /// Adds each of these headers. A header need not have a value.
+    pub fn headers(
+        mut self,
+        headers: impl IntoIterator<Item = (impl Into<Cow<'a, str>>, Option<impl Into<Cow<'a, [u8]>>>)>,
+    ) -> Self {
+        let headers = headers.into_iter().map(|(name, value)| (name.into(), value.map(Into::into)));
+        self.headers.extend(headers);
+        self
+    }
+
+    pub(super) fn validate(&self) -> Result<(), KafkaError> {
+        self.topic.as_deref().map(validate_topic).transpose()?;
+        require(self.timestamp_millis != Some(0), "librdkafka cannot write a timestamp of 0")
+    }
+
+    pub(super) fn native_headers(&self) -> Option<OwnedHeaders> {
+        let add = |all: OwnedHeaders, (key, value): &NamedValue| {
+            all.insert(Header { key, value: value.as_deref() })
+        };
+        (!self.headers.is_empty()).then(|| self.headers.iter().fold(OwnedHeaders::new(), add))
+    }
+
+    pub(super) fn content_bytes(&self) -> usize {
+        let len = |part: &Option<Cow<[u8]>>| part.as_ref().map_or(0, |part| part.len());
+        let headers = self.headers.iter().map(|(name, value)| name.len() + len(value));
+        len(&self.key) + len(&self.value) + headers.sum::<usize>()
     }
 }

@@ -1,17 +1,22 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 use super::{Bookmarks, Identity, Offsets};
 use crate::engine::base::lock;
 use crate::kafka::KafkaError;
-use crate::kafka::cluster::{Cluster, number, partition_list};
+use crate::kafka::cluster::{Cluster, partition_list, position_list};
+use crate::kafka::position::{Position, TopicId};
 use crate::kafka::start::Stored;
 
 const VERSION: u32 = 1;
+/// A group without members loses an offset `offsets.retention.minutes` after its last commit, and that
+/// can be as little as one minute.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Offsets in a Kafka consumer group, where lag monitors look for them.
 ///
@@ -30,7 +35,10 @@ struct Tag {
     version: u32,
     #[serde(rename = "topologyId")]
     deployment: Option<String>,
+    /// Counts the partition's owners. The leader epoch has a place in the commit itself.
     epoch: u64,
+    #[serde(rename = "topicId", skip_serializing_if = "Option::is_none")]
+    topic_id: Option<TopicId>,
 }
 
 impl InGroup {
@@ -41,29 +49,34 @@ impl InGroup {
     fn read(
         &self,
         partitions: impl IntoIterator<Item = i32>,
-    ) -> Result<BTreeMap<i32, (i64, Tag)>, KafkaError> {
+    ) -> Result<BTreeMap<i32, (Position, Tag)>, KafkaError> {
         let config = self.cluster.config();
         let connection = self.cluster.connection()?;
         let question =
             partition_list(&config.topic, partitions.into_iter().map(|id| (id, Offset::Invalid)));
         let answer = connection.client.committed_offsets(question, config.socket_timeout);
-        let mut commits = BTreeMap::new();
-        for commit in answer.map_err(|error| connection.unavailable(error))?.elements() {
-            commit.error().map_err(|error| connection.unavailable(error))?;
-            if let Some(offset) = number(commit.offset()) {
-                let tag = serde_json::from_str(commit.metadata()).unwrap_or_default();
-                commits.insert(commit.partition(), (offset, tag));
-            }
-        }
-        Ok(commits)
+        let answer = answer.map_err(|error| connection.unavailable(error))?;
+        let positions = connection.positions(&answer)?;
+        let commits = answer.elements().into_iter().filter_map(|commit| {
+            let mut position = *positions.get(&commit.partition())?;
+            let tag: Tag = serde_json::from_str(commit.metadata()).unwrap_or_default();
+            position.lineage.topic_id = tag.topic_id;
+            Some((commit.partition(), (position, tag)))
+        });
+        Ok(commits.collect())
     }
 
-    fn write(&self, commits: impl IntoIterator<Item = (i32, i64, Tag)>) -> Result<(), KafkaError> {
+    fn write(&self, offsets: &Offsets, epochs: &BTreeMap<i32, u64>) -> Result<(), KafkaError> {
         let connection = self.cluster.connection()?;
-        let mut list = TopicPartitionList::new();
-        for (partition, offset, tag) in commits {
-            let mut commit = list.add_partition(&self.cluster.config().topic, partition);
-            commit.set_offset(Offset::Offset(offset)).map_err(|it| connection.unavailable(it))?;
+        let positions = Vec::from_iter(offsets.clone());
+        let list = position_list(&self.cluster.config().topic, &positions);
+        for (mut commit, (partition, position)) in list.elements().into_iter().zip(positions) {
+            let tag = Tag {
+                version: VERSION,
+                deployment: Some(self.identity.deployment.clone()),
+                epoch: epochs[&partition],
+                topic_id: position.lineage.topic_id,
+            };
             commit.set_metadata(serde_json::to_string(&tag).expect("a tag always serializes"));
         }
         connection.client.commit(&list, CommitMode::Sync).map_err(|it| connection.unavailable(it))
@@ -72,7 +85,7 @@ impl InGroup {
 
 impl Bookmarks for InGroup {
     fn claim(&self, partition: i32) -> Result<Option<Stored>, KafkaError> {
-        let Some((offset, tag)) = self.read([partition])?.remove(&partition) else {
+        let Some((position, tag)) = self.read([partition])?.remove(&partition) else {
             lock(&self.epochs).insert(partition, 1);
             return Ok(None);
         };
@@ -85,7 +98,7 @@ impl Bookmarks for InGroup {
         // The epoch takes effect with the first save, which comes before any reading.
         lock(&self.epochs).insert(partition, tag.epoch.saturating_add(1));
         let by_this_deployment = tag.deployment.as_ref() == Some(&self.identity.deployment);
-        Ok(Some(Stored { offset, by_this_deployment }))
+        Ok(Some(Stored { position, by_this_deployment }))
     }
 
     fn save(&self, offsets: &Offsets) -> Result<(), KafkaError> {
@@ -95,9 +108,10 @@ impl Bookmarks for InGroup {
                 return Err(self.identity.taken_over(&self.cluster, partition));
             }
         }
-        self.write(offsets.iter().map(|(&partition, &offset)| {
-            let deployment = Some(self.identity.deployment.clone());
-            (partition, offset, Tag { version: VERSION, deployment, epoch: epochs[&partition] })
-        }))
+        self.write(offsets, &epochs)
+    }
+
+    fn renewal_interval(&self) -> Option<Duration> {
+        Some(RENEWAL_INTERVAL)
     }
 }

@@ -5,15 +5,17 @@ mod store;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::cluster::Cluster;
+use super::position::Position;
 use super::start::Stored;
 use super::{KafkaError, Progress};
 use crate::engine::component::TaskContext;
 use crate::io::store::{FileStore, MemoryStore, Store};
 
-/// For each partition, the next offset to read.
-pub(super) type Offsets = BTreeMap<i32, i64>;
+/// For each partition, the next record to read.
+pub(super) type Offsets = BTreeMap<i32, Position>;
 
 /// Both calls block. They may run at the same time, for different partitions.
 pub(super) trait Bookmarks: Send + Sync {
@@ -22,6 +24,11 @@ pub(super) trait Bookmarks: Send + Sync {
 
     /// Saves offsets of claimed partitions, unless one of them has been claimed by another since.
     fn save(&self, offsets: &Offsets) -> Result<(), KafkaError>;
+
+    /// How often offsets must be saved even if they have not changed, where they would expire.
+    fn renewal_interval(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// Who is reading.

@@ -8,6 +8,7 @@ use crate::engine::base::lock;
 use crate::io::store::{Lease, Store, StoreError, Transaction};
 use crate::kafka::KafkaError;
 use crate::kafka::cluster::{Broker, Cluster};
+use crate::kafka::position::{Lineage, Position};
 use crate::kafka::start::Stored;
 
 const VERSION: u32 = 1;
@@ -30,6 +31,9 @@ struct Bookmark {
     #[serde(skip_deserializing)]
     broker: Option<Broker>,
     topic: Option<String>,
+    /// Storm and our first release do not mind this either, and leave it out when they next save.
+    #[serde(flatten)]
+    lineage: Lineage,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -55,7 +59,7 @@ impl InStore {
     }
 
     fn decode(&self, json: &[u8]) -> Result<Stored, String> {
-        let Bookmark { version, topology, offset, topic, .. } =
+        let Bookmark { version, topology, offset, topic, lineage, .. } =
             serde_json::from_slice(json).map_err(|error| error.to_string())?;
         let expected = &self.cluster.config().topic;
         if let Some(version) = version.filter(|&version| version != VERSION) {
@@ -66,11 +70,11 @@ impl InStore {
             Err(format!("its offset is {offset}"))
         } else {
             let by_this_deployment = topology.is_some_and(|it| it.id == self.identity.deployment);
-            Ok(Stored { offset, by_this_deployment })
+            Ok(Stored { position: Position { offset, lineage }, by_this_deployment })
         }
     }
 
-    fn encode(&self, partition: i32, offset: i64) -> Vec<u8> {
+    fn encode(&self, partition: i32, Position { offset, lineage }: Position) -> Vec<u8> {
         let Identity { deployment, topology_name, .. } = &self.identity;
         let bookmark = Bookmark {
             version: Some(VERSION),
@@ -79,6 +83,7 @@ impl InStore {
             partition: Some(partition),
             broker: self.cluster.leader(partition),
             topic: Some(self.cluster.config().topic.clone()),
+            lineage,
         };
         serde_json::to_vec(&bookmark).expect("strings and integers always serialize")
     }
@@ -96,9 +101,11 @@ impl Bookmarks for InStore {
 
     fn save(&self, offsets: &Offsets) -> Result<(), KafkaError> {
         let leases = lock(&self.leases).clone();
-        let transaction = offsets.iter().fold(Transaction::new(), |all, (&partition, &offset)| {
-            all.under(&leases[&partition]).put(self.key(partition), self.encode(partition, offset))
-        });
+        let transaction =
+            offsets.iter().fold(Transaction::new(), |all, (&partition, &position)| {
+                all.under(&leases[&partition])
+                    .put(self.key(partition), self.encode(partition, position))
+            });
         self.store.commit(&transaction).map_err(|error| {
             let fenced =
                 |lease: &Lease| matches!(&error, StoreError::Fenced { key } if key == lease.key());

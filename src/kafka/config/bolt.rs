@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::hosts::validate_brokers;
 use super::{Properties, millis, parse, require, require_positive, validate_topic};
 use crate::kafka::KafkaError;
-use crate::kafka::client::blank_settings;
+use crate::kafka::client::common_settings;
 
 /// Where a [`KafkaBolt`](crate::kafka::KafkaBolt) writes. In TOML, a duration's name ends in `_ms`.
 #[derive(Clone, Debug, Deserialize)]
@@ -64,7 +64,7 @@ impl BoltConfig {
     }
 
     pub(in crate::kafka) fn producer_settings(&self) -> ClientConfig {
-        let mut settings = blank_settings();
+        let mut settings = common_settings();
         settings
             .set("bootstrap.servers", self.brokers.join(","))
             .set("client.id", "microburst")
@@ -73,6 +73,8 @@ impl BoltConfig {
             .set("enable.idempotence", "true")
             // A key goes to the partition that Java producers would choose.
             .set("partitioner", "murmur2_random")
+            // The topic's own limit decides. librdkafka's is below even a broker's default.
+            .set("message.max.bytes", "100000000")
             // The bolt keeps its own limit, so that a send is never refused for want of room.
             .set("queue.buffering.max.messages", "0")
             .set("queue.buffering.max.kbytes", i32::MAX.to_string());

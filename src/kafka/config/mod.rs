@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 
 use super::client::consumer_settings;
-use super::{KafkaError, RetryPolicy, SkipTo, StartOffset, ValuesScheme};
+use super::{Behind, KafkaError, RetryPolicy, SkipTo, StartOffset, ValuesScheme};
 use crate::io::store::check_key;
 pub use bolt::BoltConfig;
 pub use hosts::{Hosts, StaticHosts, ZkHosts};
@@ -41,18 +41,21 @@ pub struct KafkaConfig {
     /// How [`KafkaSpout::new`](super::KafkaSpout::new) turns records into tuples. Default: raw bytes.
     pub scheme: ValuesScheme,
     /// Whether to ignore progress stored by another [`deployment`](SpoutConfig::deployment).
-    /// Default: no.
+    /// Reading then starts at `start_offset_time`, even if that is the log's end. Default: no.
     pub force_from_start: bool,
+    /// As `force_from_start`, but a new deployment starts at the oldest record whatever
+    /// `start_offset_time` says, and whether or not it finds progress. Default: no.
+    pub force_from_earliest: bool,
     /// Where to start when there is no progress to resume. Default: the earliest record.
     pub start_offset_time: StartOffset,
     /// How far stored progress may lag at start-up before records are skipped. Default: any distance.
-    ///
-    /// The distance is to `start_offset_time`, or to the log's end if that is `Earliest`.
     pub max_offset_behind: Option<u64>,
+    /// What that is a distance to. Default: `start_offset_time`, or the log's end if that is `Earliest`.
+    pub behind: Option<Behind>,
     /// Where to skip to when `max_offset_behind` is exceeded. Default: just within that distance.
     pub skip_to: SkipTo,
-    /// Whether an offset that is not in the log moves to `start_offset_time`, rather than being an
-    /// error. Default: yes.
+    /// Whether an offset that is not in the log moves to `start_offset_time`, and reading goes back
+    /// in a log that was cut short or made anew, rather than either being an error. Default: yes.
     pub use_start_offset_time_if_out_of_range: bool,
     /// The period that [`FetchMetrics`](super::FetchMetrics) cover. Default: 60 s.
     #[serde(rename = "metrics_bucket_size_ms", deserialize_with = "millis")]
@@ -104,8 +107,10 @@ impl KafkaConfig {
             buffer_size_bytes: 0,
             scheme: ValuesScheme::Raw,
             force_from_start: false,
+            force_from_earliest: false,
             start_offset_time: StartOffset::Earliest,
             max_offset_behind: None,
+            behind: None,
             skip_to: SkipTo::Limit,
             use_start_offset_time_if_out_of_range: true,
             metrics_bucket_size: Duration::from_secs(60),
@@ -135,6 +140,30 @@ impl KafkaConfig {
         self.properties.refuse(&["auto.offset.reset"], "set `start_offset_time`")?;
         self.properties.refuse(&["enable.partition.eof"], "the spout needs it on")?;
         self.properties.validate(&consumer_settings(self))
+    }
+
+    pub(super) fn is_forced(&self) -> bool {
+        self.force_from_start || self.force_from_earliest
+    }
+
+    /// Warnings for settings that skip records where somebody who comes from Storm expects none skipped.
+    pub(super) fn surprises(&self) -> impl Iterator<Item = &'static str> {
+        let starts_at = |start| self.start_offset_time == start;
+        let skips_to_end = (self.max_offset_behind.is_some()
+            && self.behind.is_none()
+            && starts_at(StartOffset::Earliest))
+        .then_some(
+            "with start_offset_time = \"earliest\", max_offset_behind skips records that Storm would \
+             keep: set behind = \"start_offset_time\" for Storm's rule, or \"log_end\" to confirm this one",
+        );
+        let forces_to_end = (self.force_from_start
+            && !self.force_from_earliest
+            && starts_at(StartOffset::Latest))
+        .then_some(
+            "with start_offset_time = \"latest\", force_from_start starts a new deployment at \
+                     the log's end: set force_from_earliest to start it at the oldest record",
+        );
+        skips_to_end.into_iter().chain(forces_to_end)
     }
 
     fn blank() -> Self {
@@ -186,8 +215,8 @@ impl SpoutConfig {
         require_positive("state_update_interval", self.state_update_interval)?;
         require(self.max_unacked_bytes > 0, "`max_unacked_bytes` is 0")?;
         require(
-            self.deployment.is_some() || !self.kafka.force_from_start,
-            "`force_from_start` needs `deployment`, to tell a new deployment from a restart",
+            self.deployment.is_some() || !self.kafka.is_forced(),
+            "`force_from_start` or `force_from_earliest` needs `deployment`, to tell a new deployment from a restart",
         )
     }
 

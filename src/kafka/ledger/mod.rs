@@ -5,11 +5,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
+use std::ops::Range;
 use std::time::Instant;
 
 use super::RetryPolicy;
 use super::batch::{Batch, Record};
 use super::metrics::RecordCounts;
+use super::position::Position;
 
 /// One emission of a record: the id of a [`KafkaSpout`](super::KafkaSpout)'s tuples.
 // Not `Clone`: giving it back settles the record, which must happen once.
@@ -42,19 +44,20 @@ pub(super) struct Ledger {
     free_slots: Vec<u32>,
     /// Slots with records that have never been handed out, oldest first.
     fresh: VecDeque<u32>,
-    /// The next record of the first fresh slot.
-    cursor: u32,
+    /// The records of the first fresh slot that have never been handed out. Empty between two slots.
+    unread: Range<u32>,
+    /// The first of that slot's records that the counts do not include. They catch up once for each
+    /// batch and each standing, so that handing out a record costs next to nothing.
+    uncounted: u32,
     /// By due time, then by record, which makes each key unique.
     retries: BTreeMap<(Instant, i64, u32), Attempt>,
-    /// Records handed out and not settled, whether in flight or awaiting a retry.
-    open: usize,
     freed_bytes: usize,
 }
 
 /// One partition.
 struct Lane {
     partition: i32,
-    fetched_to: i64,
+    fetched_to: Position,
     counts: RecordCounts,
     emitted_offset: Option<i64>,
 }
@@ -65,16 +68,16 @@ struct Held {
     lane: usize,
     settled: Vec<bool>,
     unsettled: usize,
-    /// False for a free slot, and once the partition has been rewound: these offsets then belong to
-    /// a log that is gone.
-    holds_progress: bool,
+    /// Records from this offset on do not hold progress back: the partition has been rewound, and they
+    /// belong to a log that is gone.
+    holds_below: i64,
 }
 
 /// Where one partition stands.
 pub(super) struct Standing {
     pub(super) partition: i32,
     /// The lowest offset that is not settled: where a restart must begin.
-    pub(super) offset: i64,
+    pub(super) position: Position,
     pub(super) emitted_offset: Option<i64>,
     /// Since the last standing.
     pub(super) counts: RecordCounts,
@@ -88,18 +91,21 @@ impl Ledger {
             slots: Vec::new(),
             free_slots: Vec::new(),
             fresh: VecDeque::new(),
-            cursor: 0,
+            unread: 0..0,
+            uncounted: 0,
             retries: BTreeMap::new(),
-            open: 0,
             freed_bytes: 0,
         }
     }
 
     pub(super) fn admit(&mut self, batch: Batch) {
         let lane = self.lane_of(batch.partition);
-        if batch.next_offset < mem::replace(&mut self.lanes[lane].fetched_to, batch.next_offset) {
+        let before = mem::replace(&mut self.lanes[lane].fetched_to, batch.next);
+        let is_replaced = before.lineage.is_of_another_topic_than(batch.next.lineage);
+        if is_replaced || batch.next.offset < before.offset {
+            let kept = if is_replaced { 0 } else { batch.next.offset };
             let rewound = self.slots.iter_mut().filter(|held| held.lane == lane);
-            rewound.for_each(|held| held.holds_progress = false);
+            rewound.for_each(|held| held.holds_below = held.holds_below.min(kept));
         }
         if batch.is_empty() {
             self.freed_bytes += batch.memory_bytes();
@@ -110,14 +116,14 @@ impl Ledger {
             self.slots.len() as u32 - 1
         });
         let (settled, unsettled) = (vec![false; batch.len()], batch.len());
-        self.slots[slot as usize] = Held { batch, lane, settled, unsettled, holds_progress: true };
+        self.slots[slot as usize] = Held { batch, lane, settled, unsettled, holds_below: i64::MAX };
         self.fresh.push_back(slot);
     }
 
     fn lane_of(&mut self, partition: i32) -> usize {
         self.lanes.iter().position(|lane| lane.partition == partition).unwrap_or_else(|| {
-            let counts = RecordCounts::default();
-            self.lanes.push(Lane { partition, fetched_to: 0, counts, emitted_offset: None });
+            let (fetched_to, counts) = Default::default();
+            self.lanes.push(Lane { partition, fetched_to, counts, emitted_offset: None });
             self.lanes.len() - 1
         })
     }
@@ -125,23 +131,37 @@ impl Ledger {
     /// The next record that has never been handed out.
     #[inline]
     pub(super) fn next_fresh(&mut self) -> Option<Attempt> {
-        let (slot, index) = (*self.fresh.front()?, self.cursor);
-        let held = &self.slots[slot as usize];
-        let lane = &mut self.lanes[held.lane];
-        lane.emitted_offset = Some(held.batch.offset(index as usize));
-        lane.counts.read += 1;
-        lane.counts.tombstones += u64::from(held.batch.is_tombstone(index as usize));
-        self.open += 1;
-        self.cursor += 1;
-        if self.cursor as usize == held.batch.len() {
+        let slot = *self.fresh.front()?;
+        if self.unread.is_empty() {
+            self.unread = 0..self.slots[slot as usize].batch.len() as u32;
+        }
+        let index = self.unread.next()?;
+        if self.unread.is_empty() {
+            self.count_handed_out();
             self.fresh.pop_front();
-            self.cursor = 0;
+            (self.unread, self.uncounted) = (0..0, 0);
         }
         Some(Attempt { slot, index, failures: 0, given_up: None })
     }
 
+    #[inline(never)]
+    fn count_handed_out(&mut self) {
+        let records = mem::replace(&mut self.uncounted, self.unread.start) as usize
+            ..self.unread.start as usize;
+        let Some(&slot) = self.fresh.front().filter(|_| !records.is_empty()) else { return };
+        let Held { batch, lane, .. } = &self.slots[slot as usize];
+        let lane = &mut self.lanes[*lane];
+        lane.emitted_offset = Some(batch.offset(records.end - 1));
+        lane.counts.read += records.len() as u64;
+        lane.counts.tombstones += batch.tombstones(records) as u64;
+    }
+
     /// The failed record that has been due longest.
+    #[inline]
     pub(super) fn next_retry(&mut self, now: Instant) -> Option<Attempt> {
+        if self.retries.is_empty() {
+            return None;
+        }
         Some(self.retries.first_entry().filter(|first| first.key().0 <= now)?.remove())
     }
 
@@ -165,11 +185,15 @@ impl Ledger {
         let held = &mut self.slots[attempt.slot as usize];
         held.settled[attempt.index as usize] = true;
         held.unsettled -= 1;
-        self.open -= 1;
         if held.unsettled == 0 {
-            self.freed_bytes += mem::take(held).batch.memory_bytes();
-            self.free_slots.push(attempt.slot);
+            self.free(attempt.slot);
         }
+    }
+
+    #[inline(never)]
+    fn free(&mut self, slot: u32) {
+        self.freed_bytes += mem::take(&mut self.slots[slot as usize]).batch.memory_bytes();
+        self.free_slots.push(slot);
     }
 
     /// Schedules a retry, or past the limit, the dead letter. That is retried without limit.
@@ -180,6 +204,11 @@ impl Ledger {
     /// As [`fail`](Self::fail), for a record that may never decode: no limit then means no retry.
     pub(super) fn reject(&mut self, attempt: Attempt, why: impl ToString, now: Instant) {
         self.fail_within(self.retry.limit.or(Some(0)), attempt, why, now);
+    }
+
+    /// Makes a dead letter at once of a record that a retry cannot help.
+    pub(super) fn give_up(&mut self, attempt: Attempt, why: impl ToString, now: Instant) {
+        self.fail_within(Some(0), attempt, why, now);
     }
 
     /// Schedules a retry that costs the record nothing, for a failure that was not its doing.
@@ -218,9 +247,9 @@ impl Ledger {
         &mut self.lanes[self.slots[attempt.slot as usize].lane].counts
     }
 
-    /// Whether every record that was handed out is settled.
+    /// Whether every record that was admitted is settled.
     pub(super) fn is_settled(&self) -> bool {
-        self.open == 0
+        self.free_slots.len() == self.slots.len()
     }
 
     /// The memory of the batches dropped since the last call.
@@ -230,17 +259,19 @@ impl Ledger {
     }
 
     pub(super) fn take_standings(&mut self) -> Vec<Standing> {
+        self.count_handed_out();
         let standing = |lane: &mut Lane| Standing {
             partition: lane.partition,
-            offset: lane.fetched_to,
+            position: lane.fetched_to,
             emitted_offset: lane.emitted_offset,
             counts: mem::take(&mut lane.counts),
         };
         let mut standings: Vec<_> = self.lanes.iter_mut().map(standing).collect();
-        for held in self.slots.iter().filter(|held| held.holds_progress) {
-            if let Some(first) = held.settled.iter().position(|settled| !settled) {
-                let lowest = &mut standings[held.lane].offset;
-                *lowest = held.batch.offset(first).min(*lowest);
+        for held in &self.slots {
+            let Some(first) = held.settled.iter().position(|settled| !settled) else { continue };
+            let (offset, lowest) = (held.batch.offset(first), &mut standings[held.lane].position);
+            if offset < held.holds_below.min(lowest.offset) {
+                *lowest = Position { offset, ..held.batch.next };
             }
         }
         standings

@@ -9,9 +9,21 @@ fn batch(partition: i32, offsets: impl IntoIterator<Item = i64>) -> Batch {
     let mut batch = Batch::default();
     for offset in offsets {
         let (key, value) = (None, Some(&offset.to_le_bytes()[..]));
-        batch.push(Record { topic: "", partition, offset, timestamp_millis: None, key, value });
+        batch.push(Record {
+            topic: "",
+            partition,
+            offset,
+            timestamp_millis: None,
+            key,
+            value,
+            headers: None,
+        });
     }
     batch
+}
+
+fn jump_to(offset: i64) -> Batch {
+    Batch::empty(0, Position { offset, ..Position::default() })
 }
 
 fn ledger_of(offsets: impl IntoIterator<Item = i64>, limit: Option<u32>) -> Ledger {
@@ -21,7 +33,7 @@ fn ledger_of(offsets: impl IntoIterator<Item = i64>, limit: Option<u32>) -> Ledg
 }
 
 fn progress(ledger: &mut Ledger) -> i64 {
-    ledger.take_standings()[0].offset
+    ledger.take_standings()[0].position.offset
 }
 
 #[test]
@@ -80,13 +92,16 @@ fn past_the_limit_a_record_holds_progress_until_its_dead_letter_is_acked() {
     }
     ledger.ack(attempt);
     let standing = ledger.take_standings().remove(0);
-    assert_eq!((standing.offset, standing.counts.acked, standing.counts.dead_letters), (8, 0, 1));
+    assert_eq!(
+        (standing.position.offset, standing.counts.acked, standing.counts.dead_letters),
+        (8, 0, 1)
+    );
 }
 
 #[test]
 fn a_jump_forward_waits_for_earlier_records() {
     let mut ledger = ledger_of([5], None);
-    ledger.admit(Batch::empty(0, 900));
+    ledger.admit(jump_to(900));
     let attempt = ledger.next_fresh().unwrap();
     assert_eq!(progress(&mut ledger), 5);
     ledger.ack(attempt);
@@ -97,7 +112,7 @@ fn a_jump_forward_waits_for_earlier_records() {
 fn after_a_rewind_old_records_are_delivered_but_do_not_move_progress() {
     let mut ledger = ledger_of([5], None);
     let old = ledger.next_fresh().unwrap();
-    ledger.admit(Batch::empty(0, 0));
+    ledger.admit(jump_to(0));
     ledger.admit(batch(0, 0..10));
     for _ in 0..9 {
         let attempt = ledger.next_fresh().unwrap();
@@ -107,6 +122,17 @@ fn after_a_rewind_old_records_are_delivered_but_do_not_move_progress() {
     assert!(!ledger.is_settled());
     ledger.ack(old);
     assert_eq!(progress(&mut ledger), 9);
+}
+
+#[test]
+fn records_before_a_truncation_still_hold_progress() {
+    let mut ledger = ledger_of([3, 7], None);
+    let (kept, _lost) = (ledger.next_fresh().unwrap(), ledger.next_fresh().unwrap());
+    ledger.admit(jump_to(5));
+    ledger.admit(jump_to(12));
+    assert_eq!(progress(&mut ledger), 3);
+    ledger.ack(kept);
+    assert_eq!(progress(&mut ledger), 12);
 }
 
 #[test]
@@ -149,7 +175,7 @@ fn progress_is_the_lowest_unacked_offset_in_any_order_of_events() {
             for standing in ledger.take_standings() {
                 let lane = standing.partition as usize;
                 let expected = unacked[lane].first().unwrap_or(&ends[lane]);
-                assert_eq!(standing.offset, *expected, "seed {seed}");
+                assert_eq!(standing.position.offset, *expected, "seed {seed}");
             }
         }
         assert!(ledger.is_settled());

@@ -2,20 +2,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use rdkafka::consumer::Consumer;
-use rdkafka::error::{KafkaError as ClientError, RDKafkaErrorCode};
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset};
-
 use super::fetch_meter::FetchMeter;
+use super::order::{Cursor, Order};
 use super::{Event, RETRY_PAUSE, Shared, group_of};
 use crate::kafka::KafkaError;
-use crate::kafka::batch::{Batch, Record};
-use crate::kafka::client::{
-    Client, Listener, close_in_background, config_error, consumer_settings,
-};
-use crate::kafka::cluster::{number, partition_list};
-use crate::kafka::start::{Reason, resume_offset};
+use crate::kafka::batch::Batch;
+use crate::kafka::client::{close_in_background, consumer_settings};
+use crate::kafka::consumer::{Consumer, HeaderBuffer, Setback};
+use crate::kafka::native::{Event as Polled, Trouble};
+use crate::kafka::start::{Displacement, Reason, recover, resume};
 
 /// A batch closes at this size, or as soon as no more is at hand.
 const BATCH_BYTES: usize = 64 << 10;
@@ -27,21 +22,6 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 /// A client that is not polled piles up events, so it is closed after this many socket timeouts
 /// without room.
 const STALL_TIMEOUTS: u32 = 3;
-
-pub(super) enum Order {
-    Read(Vec<Cursor>),
-    /// There are new brokers to start from.
-    Reconnect,
-    NoMorePartitions,
-}
-
-pub(super) struct Cursor {
-    pub(super) partition: i32,
-    /// Everything before this has been put in a batch.
-    pub(super) next_offset: i64,
-    /// Where the log ended when the cursor was last placed.
-    pub(super) known_end: i64,
-}
 
 /// All that outlasts a client. Whenever the cursors change other than by reading, the client is
 /// replaced, so nothing that it read ahead can be mistaken for what follows the change.
@@ -56,14 +36,18 @@ struct Fetcher<'a> {
     /// Sent since the task was last woken.
     unannounced_bytes: usize,
     more_partitions_may_come: bool,
-    /// Some cursor is out of range. librdkafka does not say which.
-    out_of_range: bool,
+    headers: HeaderBuffer,
+    /// The cursors must be held against the logs before reading goes on.
+    must_realign: bool,
+    /// The partition that a broker last refused to go on with, and why.
+    displaced: Option<(i32, Displacement)>,
 }
 
 pub(super) fn run(
     shared: &Shared,
     inbox: &Receiver<Order>,
     events: Sender<Event>,
+    headers: HeaderBuffer,
 ) -> Result<(), KafkaError> {
     let mut fetcher = Fetcher {
         shared,
@@ -74,7 +58,9 @@ pub(super) fn run(
         batch_bytes: BATCH_BYTES.min(shared.config.max_unacked_bytes / 4),
         unannounced_bytes: 0,
         more_partitions_may_come: true,
-        out_of_range: false,
+        headers,
+        must_realign: false,
+        displaced: None,
     };
     while !shared.budget.is_closed() {
         fetcher.obey_waiting_orders();
@@ -110,6 +96,13 @@ impl Fetcher<'_> {
         match order {
             Order::Read(cursors) => cursors.into_iter().for_each(|cursor| self.place(cursor)),
             Order::Reconnect => {}
+            Order::Compare(lineages) => {
+                self.must_realign |= lineages.iter().any(|(partition, lineage)| {
+                    let cursor = self.cursors.get(partition);
+                    cursor.is_some_and(|it| it.next.lineage.is_of_another_topic_than(*lineage))
+                });
+                return self.must_realign;
+            }
             Order::NoMorePartitions => {
                 self.more_partitions_may_come = false;
                 return false;
@@ -120,8 +113,9 @@ impl Fetcher<'_> {
 
     /// Tells the task where a partition now stands, and reads on from there if there is more to read.
     fn place(&mut self, cursor: Cursor) {
-        self.send_batch(Batch::empty(cursor.partition, cursor.next_offset));
-        if self.shared.config.until_caught_up && cursor.next_offset >= cursor.known_end {
+        self.send_batch(Batch::empty(cursor.partition, cursor.next));
+        let is_at_end = cursor.next.offset >= cursor.known_end && !cursor.is_in_doubt;
+        if self.shared.config.until_caught_up && is_at_end {
             self.cursors.remove(&cursor.partition);
         } else {
             self.cursors.insert(cursor.partition, cursor);
@@ -129,28 +123,19 @@ impl Fetcher<'_> {
     }
 
     fn connect_and_read(&mut self) -> Result<(), KafkaError> {
-        if self.out_of_range {
-            return self.bring_into_range();
+        if self.must_realign {
+            return self.realign();
         }
         let Shared { config, cluster, .. } = self.shared;
-        let connection = cluster.connection()?;
-        let client: Client = consumer_settings(&config.kafka)
-            .set("bootstrap.servers", connection.brokers.join(","))
-            // librdkafka wants one, though partitions are assigned by hand and nothing is committed.
-            .set("group.id", group_of(config))
-            .create_with_context(Listener::default())
-            .map_err(config_error)?;
-        let offsets =
-            self.cursors.values().map(|it| (it.partition, Offset::Offset(it.next_offset)));
-        let assigned = client.assign(&partition_list(&config.kafka.topic, offsets));
-        let outcome =
-            assigned.map_err(|it| connection.unavailable(it)).and_then(|()| self.read(&client));
-        close_in_background(client);
+        let consumer = Consumer::new(cluster, consumer_settings(&config.kafka), &group_of(config))?;
+        let positions: Vec<_> = self.cursors.values().map(|it| (it.partition, it.next)).collect();
+        let outcome = consumer.start(&positions).and_then(|()| self.read(&consumer));
+        close_in_background(consumer);
         outcome
     }
 
     /// Returns when the client is no longer of use.
-    fn read(&mut self, client: &Client) -> Result<(), KafkaError> {
+    fn read(&mut self, consumer: &Consumer) -> Result<(), KafkaError> {
         let Shared { config, budget, metrics, .. } = self.shared;
         let mut meter = FetchMeter::default();
         let mut assigned: BTreeSet<_> = self.cursors.keys().copied().collect();
@@ -159,27 +144,23 @@ impl Fetcher<'_> {
                 break;
             }
 
-            let interruption = self.read_burst(client);
+            let interruption = self.read_burst(consumer);
             self.flush();
-            match interruption {
-                None => {}
-                Some(ClientError::PartitionEOF(partition)) => self.reach_end(client, partition),
-                Some(error) => self.complain(client, error)?,
+            match interruption? {
+                Some(Polled::End(partition)) => self.reach_end(consumer, partition),
+                Some(Polled::Trouble(trouble)) => self.complain(consumer, trouble)?,
+                Some(Polled::Statistics(it)) => meter.record(&it, &config.kafka.topic, metrics),
+                Some(Polled::Record(_)) | None => {}
             }
             self.wake_task();
-            if self.out_of_range {
+            if self.must_realign {
                 break;
             }
 
             if assigned.len() > self.cursors.len() {
-                let finished = assigned.iter().filter(|it| !self.cursors.contains_key(it));
-                let finished = finished.map(|&partition| (partition, Offset::Invalid));
                 // Only to save work: records past the end are dropped in any case.
-                let _ = client.pause(&partition_list(&config.kafka.topic, finished));
+                consumer.stop(assigned.into_iter().filter(|it| !self.cursors.contains_key(it)))?;
                 assigned = self.cursors.keys().copied().collect();
-            }
-            if let Some(statistics) = client.context().take_statistics() {
-                meter.record(&statistics, &config.kafka.topic, metrics);
             }
         }
         Ok(())
@@ -195,39 +176,40 @@ impl Fetcher<'_> {
         !budget.is_spent()
     }
 
-    /// Waits for a record, then takes as many more as are at hand and fit.
-    fn read_burst(&mut self, client: &Client) -> Option<ClientError> {
+    /// Waits for a record, then takes as many more as are at hand and fit. Returns any other event.
+    fn read_burst<'c>(&mut self, consumer: &'c Consumer) -> Result<Option<Polled<'c>>, KafkaError> {
+        let topic = &self.shared.config.kafka.topic;
         let mut timeout = POLL_TIMEOUT;
-        // Where the present run of one partition's records must stop.
-        let mut run: Option<(i32, i64)> = None;
+        // The partition and leader epoch of the batch, and the offset at which it must stop.
+        let (mut run, mut end) = (None, 0);
         loop {
-            let message = match client.poll(timeout)? {
-                Ok(message) => message,
-                Err(error) => return Some(error),
+            let fetched = match consumer.queue.poll(timeout) {
+                Some(Polled::Record(fetched)) => fetched,
+                other => return Ok(other),
             };
             timeout = Duration::ZERO;
-            let record = record_of(&message);
-            let end = match run {
-                Some((partition, end)) if partition == record.partition => end,
-                _ => {
-                    self.flush();
-                    run.insert((record.partition, self.end_of(record.partition))).1
-                }
-            };
-            if record.offset >= end {
+            let ((partition, offset), epoch) = (fetched.place(), fetched.leader_epoch());
+            if run != Some((partition, epoch)) {
                 self.flush();
-                // Reached only across a gap; otherwise the flush has removed the cursor.
-                if let Some(cursor) = self.cursors.remove(&record.partition) {
-                    self.place(Cursor { next_offset: end, ..cursor });
-                }
-                return None;
+                let Some(cursor) = self.cursors.get(&partition) else { return Ok(None) };
+                self.batch.next = cursor.next.moved(offset, epoch);
+                (run, end) = (Some((partition, epoch)), self.end_of(partition));
             }
-            self.batch.push(record);
+            if offset >= end {
+                self.flush();
+                // Reached only across a gap or in doubt; otherwise the flush has removed the cursor.
+                if let Some(cursor) = self.cursors.remove(&partition) {
+                    let next = cursor.next.moved(end.max(cursor.next.offset), epoch);
+                    self.send_batch(Batch::empty(partition, next));
+                }
+                return Ok(None);
+            }
+            self.batch.push(self.headers.record(&fetched, topic)?);
             if self.batch.memory_bytes() >= self.batch_bytes {
                 self.flush();
             }
             if self.unannounced_bytes >= BURST_BYTES || self.shared.budget.is_spent() {
-                return None;
+                return Ok(None);
             }
         }
     }
@@ -245,77 +227,70 @@ impl Fetcher<'_> {
             return;
         }
         let batch = self.batch.take();
-        if batch.next_offset >= self.end_of(batch.partition) {
+        if batch.next.offset >= self.end_of(batch.partition) {
             self.cursors.remove(&batch.partition);
         } else if let Some(cursor) = self.cursors.get_mut(&batch.partition) {
-            cursor.next_offset = batch.next_offset;
+            (cursor.next, cursor.is_in_doubt) = (batch.next, false);
         }
         self.send_batch(batch);
     }
 
     /// Moves past what ends the log but is no record: transaction markers, and aborted records.
-    fn reach_end(&mut self, client: &Client, partition: i32) {
-        let Some(&Cursor { next_offset, known_end, .. }) = self.cursors.get(&partition) else {
-            return;
-        };
-        let position = client.position().ok().and_then(|positions| {
-            number(positions.find_partition(&self.shared.config.kafka.topic, partition)?.offset())
-        });
-        let reached = position.unwrap_or(next_offset);
+    fn reach_end(&mut self, consumer: &Consumer, partition: i32) {
+        let Some(&cursor) = self.cursors.get(&partition) else { return };
+        let mut next = consumer.past_markers(partition, cursor.next);
         if self.shared.config.until_caught_up {
-            self.place(Cursor {
-                partition,
-                next_offset: reached.max(next_offset).min(known_end),
-                known_end,
-            });
+            next.offset = next.offset.min(cursor.known_end).max(cursor.next.offset);
             self.cursors.remove(&partition);
-        } else if reached > next_offset {
-            self.place(Cursor { partition, next_offset: reached, known_end });
+            self.send_batch(Batch::empty(partition, next));
+        } else if next != cursor.next {
+            self.place(Cursor { next, ..cursor });
         }
     }
 
-    fn complain(&mut self, client: &Client, error: ClientError) -> Result<(), KafkaError> {
-        use RDKafkaErrorCode::*;
-        let reason = client.context().take_complaint().unwrap_or_else(|| error.to_string());
-        let topic = self.shared.config.kafka.topic.clone();
-        match error.rdkafka_error_code() {
-            Some(AutoOffsetReset) => self.out_of_range = true,
-            Some(AllBrokersDown) => {}
-            // librdkafka goes on to the next records after these, which would lose some.
-            Some(BadMessage | BadCompression | NotImplemented) => {
-                return Err(KafkaError::UnreadableRecords { topic, reason });
+    fn complain(&mut self, consumer: &Consumer, trouble: Trouble) -> Result<(), KafkaError> {
+        match consumer.diagnose(trouble)? {
+            Some(Setback::Displaced(partition, how)) => {
+                (self.must_realign, self.displaced) = (true, Some((partition, how)));
             }
-            _ => {
-                let brokers = self.shared.cluster.connection()?.brokers.join(",");
-                let unavailable = KafkaError::Unavailable { brokers, topic, reason };
-                if matches!(error, ClientError::MessageConsumptionFatal(_)) {
-                    return Err(unavailable);
-                }
-                self.shared.metrics.warn(unavailable);
+            // A bounded run would never end.
+            Some(Setback::Denied(error)) if self.shared.config.until_caught_up => {
+                return Err(error);
             }
+            Some(Setback::Denied(error) | Setback::Passing(error)) => {
+                self.shared.metrics.warn(error)
+            }
+            None => {}
         }
         Ok(())
     }
 
-    fn bring_into_range(&mut self) -> Result<(), KafkaError> {
+    /// Moves each cursor from which its log does not go on.
+    fn realign(&mut self) -> Result<(), KafkaError> {
         let Shared { config, cluster, .. } = self.shared;
         let leaders = cluster.partitions()?;
         let led = |partition: &i32| matches!(leaders.get(partition), Some(Some(_)));
         let partitions: Vec<_> = self.cursors.keys().copied().filter(led).collect();
-        let logs = cluster.logs(&partitions, config.kafka.start_offset_time)?;
         let mut moved = false;
-        for (partition, log) in partitions.into_iter().zip(logs) {
-            let Cursor { next_offset, known_end, .. } = self.cursors[&partition];
-            let start = resume_offset(&config.kafka, partition, next_offset, &log)?;
-            if start.reason != Reason::Resumed {
-                self.shared.announce(partition, start);
-                let known_end = known_end.min(log.offsets.end);
-                self.place(Cursor { partition, next_offset: start.offset, known_end });
-                moved = true;
+        for (partition, log) in cluster.logs(&partitions, config.kafka.start_offset_time)? {
+            let Cursor { next, known_end, .. } = self.cursors[&partition];
+            let start = match self.displaced.filter(|it| it.0 == partition) {
+                Some((_, how)) => recover(&config.kafka, partition, next, how, &log)?,
+                None => resume(&config.kafka, partition, next, &log)?,
+            };
+            if start.position == next {
+                continue;
             }
+            let mut cursor = Cursor::new(partition, start.position, &log);
+            if !matches!(start.reason, Reason::Truncated { .. } | Reason::TopicReplaced) {
+                cursor.known_end = known_end.min(cursor.known_end);
+            }
+            self.shared.announce(partition, start);
+            self.place(cursor);
+            moved = true;
         }
-        // If the cursor at fault was missed, the next client reports it again.
-        self.out_of_range = false;
+        // A cursor that was missed for want of a leader is reported again, by the next client or the scout.
+        (self.must_realign, self.displaced) = (false, None);
         if !moved {
             self.shared.budget.sleep(RETRY_PAUSE);
         }
@@ -338,17 +313,5 @@ impl Fetcher<'_> {
         if std::mem::take(&mut self.unannounced_bytes) > 0 {
             self.shared.task.waker().wake_by_ref();
         }
-    }
-}
-
-pub(in crate::kafka) fn record_of<'a>(message: &'a BorrowedMessage<'_>) -> Record<'a> {
-    Record {
-        // A batch does not keep it.
-        topic: "",
-        partition: message.partition(),
-        offset: message.offset(),
-        timestamp_millis: message.timestamp().to_millis(),
-        key: message.key(),
-        value: message.payload(),
     }
 }

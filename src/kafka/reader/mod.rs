@@ -7,7 +7,8 @@
 
 mod budget;
 mod fetch_meter;
-pub(super) mod fetcher;
+mod fetcher;
+mod order;
 mod saver;
 mod scout;
 
@@ -21,6 +22,7 @@ use std::{io, thread};
 use super::batch::Batch;
 use super::bookmarks::{self, Identity, Offsets};
 use super::cluster::Cluster;
+use super::consumer::HeaderBuffer;
 use super::start::{Reason, Start};
 use super::{KafkaError, KafkaMetrics, Progress, SpoutConfig};
 use crate::engine::base::lock;
@@ -54,6 +56,8 @@ struct Shared {
     update_due: AtomicBool,
     failed: AtomicBool,
     failure: Mutex<Option<KafkaError>>,
+    /// The partitions that the scout has failed to start on, and why.
+    never_read: Mutex<Option<KafkaError>>,
 }
 
 impl Reader {
@@ -62,6 +66,7 @@ impl Reader {
         config: SpoutConfig,
         task: TaskContext,
         metrics: KafkaMetrics,
+        headers: HeaderBuffer,
     ) -> Result<Self, KafkaError> {
         let group = matches!(config.progress, Progress::ConsumerGroup).then(|| group_of(&config));
         let shared = Arc::new(Shared {
@@ -71,12 +76,13 @@ impl Reader {
             update_due: AtomicBool::new(false),
             failed: AtomicBool::new(false),
             failure: Mutex::default(),
+            never_read: Mutex::default(),
             config,
             task,
             metrics,
         });
         let (sender, events) = mpsc::channel();
-        shared.spawn("kafka-saver", move |shared| shared.run(sender))?;
+        shared.spawn("kafka-saver", move |shared| shared.run(sender, headers))?;
         Ok(Self { shared, events })
     }
 
@@ -122,7 +128,8 @@ impl Reader {
         let saved = self.shared.desk.close(deadline);
         self.check()?;
         let topic = self.shared.config.kafka.topic.clone();
-        saved.map_err(|reason| KafkaError::NotSaved { topic, reason })
+        saved.map_err(|reason| KafkaError::NotSaved { topic, reason })?;
+        lock(&self.shared.never_read).take().map_or(Ok(()), Err)
     }
 }
 
@@ -135,7 +142,11 @@ impl Drop for Reader {
 
 impl Shared {
     /// The first thread opens the store, starts the others, and becomes the saver.
-    fn run(self: &Arc<Self>, events: Sender<Event>) -> Result<(), KafkaError> {
+    fn run(
+        self: &Arc<Self>,
+        events: Sender<Event>,
+        headers: HeaderBuffer,
+    ) -> Result<(), KafkaError> {
         let _closes_last = self.desk.occupy();
         let topology_name = self.task.topology_name().to_owned();
         let deployment = self.config.deployment.clone().unwrap_or_else(|| topology_name.clone());
@@ -146,7 +157,7 @@ impl Shared {
                     let (orders, inbox) = mpsc::channel();
                     let for_scout = Arc::downgrade(&bookmarks);
                     self.spawn("kafka-fetcher", move |shared| {
-                        fetcher::run(shared, &inbox, events)
+                        fetcher::run(shared, &inbox, events, headers)
                     })?;
                     self.spawn("kafka-scout", move |shared| scout::run(shared, for_scout, orders))?;
                     saver::run(self, &*bookmarks)
@@ -187,26 +198,19 @@ impl Shared {
     }
 
     /// Logs where a partition is read from, and counts what that passes over.
-    fn announce(&self, partition: i32, Start { offset, reason }: Start) {
-        let (topic, metrics) = (&self.config.kafka.topic, &self.metrics);
+    fn announce(&self, partition: i32, start: Start) {
+        let (topic, offset, reason) =
+            (&self.config.kafka.topic, start.position.offset, start.reason);
         let passed = |from: i64| u64::try_from(offset - from).unwrap_or(0);
-        match reason {
-            Reason::TooFarBehind { from } => {
-                metrics.update(partition, |it| it.counts.skipped += passed(from));
-                metrics.warn(format_args!(
-                    "partition {partition} of `{topic}` is more than max_offset_behind behind: \
-                     skipping offsets {from}..{offset}"
-                ));
-            }
-            Reason::OutOfRange { from } => {
-                metrics.update(partition, |it| it.counts.lost += passed(from));
-                metrics.warn(format_args!(
-                    "offset {from} is out of range for partition {partition} of `{topic}`: reading \
-                     from {offset}, which loses {} offsets",
-                    passed(from)
-                ));
-            }
-            _ => tracing::info!(topic, partition, offset, ?reason, "reading from Kafka"),
+        self.metrics.update(partition, |it| match reason {
+            Reason::TooFarBehind { from } => it.counts.skipped += passed(from),
+            Reason::OutOfRange { from } => it.counts.lost += passed(from),
+            Reason::Truncated { .. } | Reason::TopicReplaced => it.counts.rewinds += 1,
+            Reason::NoProgress | Reason::Forced | Reason::Resumed => {}
+        });
+        match start.warning(topic, partition) {
+            Some(warning) => self.metrics.warn(warning),
+            None => tracing::info!(topic, partition, offset, ?reason, "reading from Kafka"),
         }
     }
 }

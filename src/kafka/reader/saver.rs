@@ -6,6 +6,7 @@ use super::{RETRY_PAUSE, Shared};
 use crate::engine::base::lock;
 use crate::kafka::KafkaError;
 use crate::kafka::bookmarks::{Bookmarks, Offsets};
+use crate::kafka::position::Position;
 
 /// Where the task leaves offsets for the saver. A newer offset replaces one that is still waiting.
 #[derive(Default)]
@@ -35,8 +36,16 @@ pub(super) struct Occupancy<'a>(&'a Desk);
 pub(super) fn run(shared: &Shared, bookmarks: &dyn Bookmarks) -> Result<(), KafkaError> {
     let desk = &shared.desk;
     let interval = shared.config.state_update_interval;
-    let mut last_update = Instant::now();
-    while let Some(offsets) = desk.next_job(interval.saturating_sub(last_update.elapsed())) {
+    let renewal_interval = bookmarks.renewal_interval().unwrap_or(Duration::MAX);
+    let (mut last_update, mut last_renewal) = (Instant::now(), Instant::now());
+    let left = |interval: Duration, last: Instant| interval.saturating_sub(last.elapsed());
+    while let Some(mut offsets) =
+        desk.next_job(left(interval, last_update).min(left(renewal_interval, last_renewal)))
+    {
+        if last_renewal.elapsed() >= renewal_interval {
+            last_renewal = Instant::now();
+            offsets.extend(&lock(&desk.state).saved);
+        }
         // The interval is kept here, so that it holds whatever ticks the task was declared with.
         if last_update.elapsed() >= interval {
             last_update = Instant::now();
@@ -63,8 +72,8 @@ pub(super) fn save(
     offsets: &Offsets,
 ) -> Result<(), KafkaError> {
     bookmarks.save(offsets)?;
-    for (&partition, &offset) in offsets {
-        shared.metrics.update(partition, |metrics| metrics.saved_offset = offset);
+    for (&partition, position) in offsets {
+        shared.metrics.update(partition, |metrics| metrics.saved_offset = position.offset);
     }
     shared.desk.change(|state| {
         state.saved.extend(offsets);
@@ -125,7 +134,7 @@ impl Desk {
 }
 
 impl State {
-    fn unsaved(&self) -> impl Iterator<Item = (i32, i64)> {
+    fn unsaved(&self) -> impl Iterator<Item = (i32, Position)> {
         let wanted = self.wanted.iter().map(|(&partition, &offset)| (partition, offset));
         wanted.filter(|(partition, offset)| self.saved.get(partition) != Some(offset))
     }

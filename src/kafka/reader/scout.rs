@@ -3,12 +3,13 @@ use std::sync::Weak;
 use std::sync::mpsc::Sender;
 use std::time::Instant;
 
-use super::fetcher::{Cursor, Order};
+use super::order::{Cursor, Order};
 use super::{RETRY_PAUSE, Shared, saver};
+use crate::engine::base::lock;
 use crate::kafka::bookmarks::Bookmarks;
 use crate::kafka::cluster::Broker;
 use crate::kafka::deal::deal;
-use crate::kafka::start::{Log, start_offset};
+use crate::kafka::start::{Log, start};
 use crate::kafka::{KafkaError, StartOffset};
 
 struct Scout<'a> {
@@ -16,6 +17,8 @@ struct Scout<'a> {
     /// Weak, so that a scout stuck on a broker does not keep the store open.
     bookmarks: Weak<dyn Bookmarks>,
     orders: Sender<Order>,
+    /// This task's partitions, as of the brokers' last answer.
+    mine: Vec<i32>,
     reading: BTreeSet<i32>,
     /// The partitions that existed when the brokers first answered.
     original: Option<BTreeSet<i32>>,
@@ -28,12 +31,14 @@ pub(super) fn run(
     bookmarks: Weak<dyn Bookmarks>,
     orders: Sender<Order>,
 ) -> Result<(), KafkaError> {
-    let (reading, original, complete) = Default::default();
-    let mut scout = Scout { shared, bookmarks, orders, reading, original, complete };
+    let (mine, reading, original, complete) = Default::default();
+    let mut scout = Scout { shared, bookmarks, orders, mine, reading, original, complete };
     let (config, started) = (&shared.config, Instant::now());
     let mut retry_pause = RETRY_PAUSE;
     while !shared.budget.is_closed() {
-        let Err(error) = scout.survey() else {
+        let outcome = scout.survey();
+        *lock(&shared.never_read) = outcome.as_ref().err().and_then(|it| scout.never_read(it));
+        let Err(error) = outcome else {
             retry_pause = RETRY_PAUSE;
             shared.budget.sleep(config.kafka.refresh_interval);
             continue;
@@ -68,18 +73,21 @@ impl Scout<'_> {
             }
         })?;
         self.original.get_or_insert_with(|| leaders.keys().copied().collect());
-        let mine = match config.kafka.hosts.fixed_partitions() {
+        self.mine = match config.kafka.hosts.fixed_partitions() {
             _ if self.complete => self.reading.iter().copied().collect(),
             Some(fixed) => deal(fixed.iter().copied(), task.task_index(), task.parallelism()),
             None => deal(leaders.keys().copied(), task.task_index(), task.parallelism()),
         };
 
         // A partition with no leader would hold up the answers for all the others.
-        let (led, leaderless): (Vec<_>, Vec<_>) =
-            mine.iter().partition(|&partition| matches!(leaders.get(partition), Some(Some(_))));
+        let (led, leaderless): (Vec<_>, Vec<_>) = self
+            .mine
+            .iter()
+            .partition(|&partition| matches!(leaders.get(partition), Some(Some(_))));
         let any_new = led.iter().any(|partition| !self.reading.contains(partition));
         let start = if any_new { config.kafka.start_offset_time } else { StartOffset::Earliest };
-        let logs: BTreeMap<_, _> = led.iter().copied().zip(cluster.logs(&led, start)?).collect();
+        let logs = cluster.logs(&led, start)?;
+        self.order(Order::Compare(logs.iter().map(|(&id, log)| (id, log.lineage)).collect()));
         if any_new {
             self.adopt(&logs)?;
         }
@@ -101,6 +109,13 @@ impl Scout<'_> {
         Ok(())
     }
 
+    fn never_read(&self, cause: &KafkaError) -> Option<KafkaError> {
+        let partitions: Vec<_> =
+            self.mine.iter().copied().filter(|it| !self.reading.contains(it)).collect();
+        let (topic, reason) = (self.shared.config.kafka.topic.clone(), cause.to_string());
+        (!partitions.is_empty()).then_some(KafkaError::NeverRead { topic, partitions, reason })
+    }
+
     /// Claims the partitions that are not being read yet, and hands them to the fetcher.
     fn adopt(&mut self, logs: &BTreeMap<i32, Log>) -> Result<(), KafkaError> {
         let Shared { config, metrics, budget, task, .. } = self.shared;
@@ -112,28 +127,33 @@ impl Scout<'_> {
                 return Ok(());
             }
             let mut log = log.clone();
-            // All of a partition that appeared while running is newer than the spout, and "latest"
-            // would lose what was written before the scout came by.
-            let appeared = self.original.as_ref().is_some_and(|it| !it.contains(&partition));
-            if appeared && config.kafka.start_offset_time == StartOffset::Latest {
-                log.start = log.offsets.start;
+            if self.original.as_ref().is_some_and(|it| !it.contains(&partition)) {
+                log.start = log.start_of_new(&config.kafka);
             }
             let stored = bookmarks.claim(partition)?;
-            starts.push((partition, start_offset(&config.kafka, partition, stored, &log)?));
+            starts.push((partition, start(&config.kafka, partition, stored, &log)?));
         }
 
         // Saved before anything is read, or a crash would decide afresh, against a log that has moved.
-        let offsets = starts.iter().map(|(partition, start)| (*partition, start.offset)).collect();
+        let offsets =
+            starts.iter().map(|(partition, start)| (*partition, start.position)).collect();
         saver::save(self.shared, &*bookmarks, &offsets)?;
 
         let mut cursors = Vec::new();
         for (partition, start) in starts {
             metrics.show_lag(task, &config.kafka.topic, partition);
-            metrics.update(partition, |it| it.completed_offset = start.offset);
+            metrics.update(partition, |it| it.completed_offset = start.position.offset);
             self.shared.announce(partition, start);
             self.reading.insert(partition);
-            let known_end = logs[&partition].offsets.end;
-            cursors.push(Cursor { partition, next_offset: start.offset, known_end });
+            let log = &logs[&partition];
+            if config.until_caught_up && log.offsets.end < log.high_watermark {
+                metrics.warn(format_args!(
+                    "an open transaction holds back offsets {}..{} of partition {partition} of `{}`: \
+                     this run ends before them",
+                    log.offsets.end, log.high_watermark, config.kafka.topic
+                ));
+            }
+            cursors.push(Cursor::new(partition, start.position, log));
         }
         self.order(Order::Read(cursors));
         Ok(())
@@ -144,8 +164,9 @@ impl Scout<'_> {
             let leader = leaders.get(&partition).and_then(Option::as_ref);
             self.shared.metrics.update(partition, |metrics| {
                 metrics.leader = leader.map(|Broker { host, port }| format!("{host}:{port}"));
-                if let Some(Log { offsets, .. }) = logs.get(&partition) {
-                    (metrics.earliest_offset, metrics.latest_offset) = (offsets.start, offsets.end);
+                if let Some(Log { offsets, high_watermark, .. }) = logs.get(&partition) {
+                    (metrics.earliest_offset, metrics.stable_offset) = (offsets.start, offsets.end);
+                    metrics.latest_offset = *high_watermark;
                 }
             });
         }

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use rkyv::util::AlignedVec;
 use serde::de::DeserializeOwned;
 
-use super::Record;
+use super::{Header, Record};
 use crate::engine::base::Failure;
 use crate::engine::component::Emitter;
 use crate::engine::tuple::{Input, Tuple};
@@ -41,6 +41,12 @@ pub trait Scheme: 'static {
     /// An error sends the record on its way to being a [`DeadLetter`](super::DeadLetter), though
     /// tuples emitted before it still travel. A [`fatal`](Failure::fatal) one ends the run.
     fn decode(&mut self, record: Record, out: &mut Emitter<Self::Output>) -> Result<(), Failure>;
+
+    /// Whether [`Record::headers`] is wanted. By default it is not, since reading it slows every
+    /// record, even one without headers.
+    fn reads_headers(&self) -> bool {
+        false
+    }
 }
 
 /// Emits each value as it is, and skips tombstones.
@@ -114,7 +120,7 @@ pub struct Message {
     pub value: Option<Vec<u8>>,
 }
 
-/// Emits every record whole, with where it came from. Tombstones too.
+/// Emits every record with where it came from, but without its headers. Tombstones too.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MetadataScheme;
 
@@ -123,8 +129,54 @@ impl Scheme for MetadataScheme {
 
     #[inline]
     fn decode(&mut self, record: Record, out: &mut Emitter<Message>) -> Result<(), Failure> {
-        let Record { topic, partition, offset, timestamp_millis, key, value } = record;
+        let Record { topic, partition, offset, timestamp_millis, key, value, .. } = record;
         Ok(out.emit(MessageRef { topic, partition, offset, timestamp_millis, key, value })?)
+    }
+}
+
+/// What [`HeadersScheme`] emits: a [`Message`] with the record's headers.
+#[microburst_macros::tuple(derive(Debug))]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MessageWithHeaders {
+    /// The record's topic.
+    pub topic: String,
+    /// Its partition.
+    pub partition: i32,
+    /// Its offset.
+    pub offset: i64,
+    /// Its time in milliseconds since 1970, if it has one.
+    pub timestamp_millis: Option<i64>,
+    /// Its key, if it has one.
+    pub key: Option<Vec<u8>>,
+    /// Its value, or `None` for a tombstone.
+    pub value: Option<Vec<u8>>,
+    /// Its headers, in order.
+    pub headers: Vec<Header>,
+}
+
+/// Emits every record whole, with where it came from. Tombstones too.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HeadersScheme;
+
+impl Scheme for HeadersScheme {
+    type Output = MessageWithHeaders;
+
+    fn decode(&mut self, record: Record, out: &mut Emitter<Self::Output>) -> Result<(), Failure> {
+        let Record { topic, partition, offset, timestamp_millis, key, value, headers } = record;
+        let headers = &headers.unwrap_or_default().to_vec();
+        Ok(out.emit(MessageWithHeadersRef {
+            topic,
+            partition,
+            offset,
+            timestamp_millis,
+            key,
+            value,
+            headers,
+        })?)
+    }
+
+    fn reads_headers(&self) -> bool {
+        true
     }
 }
 

@@ -1,20 +1,26 @@
 //! A topic as a source of Trident batches.
 
+mod history;
 mod reader;
+mod task;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Instant;
 
+use super::client::close_in_background;
 use super::cluster::Cluster;
 use super::config::require;
-use super::metrics::lag_gauge;
-use super::start::{Log, Reason, resume_offset};
-use super::{KafkaConfig, KafkaError, Record, Scheme};
+use super::position::{Lineage, Position};
+use super::start::Log;
+use super::{KafkaConfig, KafkaError, Scheme};
 use crate::engine::base::Failure;
-use crate::engine::component::{EmitError, Emitter};
-use crate::trident::{Batch, PartitionedSpout, Readiness, ReplayableSpout};
+use crate::engine::component::Emitter;
+use crate::trident::{Batch, PartitionedSpout, Readiness, ReplayableSpout, SpoutContext};
+use history::Histories;
 use reader::Reader;
+
+type Logs = BTreeMap<i32, Log>;
 
 /// A batch ends with the record that takes it past this, in each partition.
 const BATCH_BYTES: usize = 8 << 20;
@@ -25,13 +31,23 @@ const BATCH_BYTES: usize = 8 << 20;
 /// Its positions are in the topology's store, so `force_from_start` and `max_offset_behind`, which
 /// override stored progress, are refused. A transactional replay whose records the log no longer has ends
 /// the run.
+///
+/// A source that wraps this one must pass on `open_coordinator`, `open_emitter` and `is_batch_ready`, or
+/// the next run cannot tell that the topic was made anew or its log cut short.
 pub struct KafkaTopic<S> {
     cluster: Cluster,
     scheme: S,
     options: Options,
+    histories: Histories,
     /// The coordinator's view of the logs, and when it was taken.
-    survey: Option<(Instant, BTreeMap<i32, Log>)>,
-    readers: BTreeMap<i32, Reader>,
+    survey: Option<(Instant, Logs)>,
+    /// The transaction that the coordinator is being asked about.
+    next_txid: u64,
+    /// A task's partitions, in the order in which they are emitted.
+    share: Vec<i32>,
+    /// Their logs, as of the attempt that is being emitted.
+    batch_logs: Option<(Batch, Logs)>,
+    reader: Option<Reader>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,8 +71,8 @@ impl<S: Scheme + Clone + Send> KafkaTopic<S> {
     pub fn new(config: &KafkaConfig, scheme: S) -> Result<Self, KafkaError> {
         config.validate()?;
         require(
-            !config.force_from_start && config.max_offset_behind.is_none(),
-            "`force_from_start` and `max_offset_behind` do not apply to Trident",
+            !config.is_forced() && config.max_offset_behind.is_none(),
+            "`force_from_start`, `force_from_earliest` and `max_offset_behind` do not apply to Trident",
         )?;
         let options =
             Options { batch_records: 10_000, until_caught_up: false, skips_bad_records: false };
@@ -64,8 +80,17 @@ impl<S: Scheme + Clone + Send> KafkaTopic<S> {
     }
 
     fn unconnected(config: &KafkaConfig, scheme: S, options: Options) -> Self {
-        let cluster = Cluster::new(config.clone(), None);
-        Self { cluster, scheme, options, survey: None, readers: BTreeMap::new() }
+        Self {
+            cluster: Cluster::new(config.clone(), None),
+            scheme,
+            options,
+            histories: Histories::default(),
+            survey: None,
+            next_txid: u64::MAX,
+            share: Vec::new(),
+            batch_logs: None,
+            reader: None,
+        }
     }
 
     /// The most records that a batch takes from each partition. It also stops after 8 MiB.
@@ -90,11 +115,11 @@ impl<S: Scheme + Clone + Send> KafkaTopic<S> {
         self
     }
 
-    fn logs(&mut self) -> Result<&BTreeMap<i32, Log>, Failure> {
+    fn logs(&mut self) -> Result<&Logs, Failure> {
         let (config, is_final) = (self.cluster.config(), self.options.until_caught_up);
         let survey = match self.survey.take() {
             Some(survey) if is_final || survey.0.elapsed() < config.fetch_max_wait => survey,
-            _ => match survey(&self.cluster) {
+            _ => match survey(&self.cluster, config.hosts.fixed_partitions()) {
                 Ok(logs) => (Instant::now(), logs),
                 Err(error) if is_final => return Err(Failure::fatal(error)),
                 Err(error) => return Err(failure(error)),
@@ -103,25 +128,31 @@ impl<S: Scheme + Clone + Send> KafkaTopic<S> {
         Ok(&self.survey.insert(survey).1)
     }
 
-    /// Emits the records of `reader` up to `end`, or until `is_full` says so of their number and size.
-    fn emit(
-        &mut self,
-        mut reader: Reader,
-        end: i64,
-        is_full: impl Fn(u64, usize) -> bool,
-        out: &mut Emitter<S::Output>,
-    ) -> Result<OffsetRange, Failure> {
-        let (start, mut records, mut bytes) = (reader.next_offset(), 0, 0);
-        reader.read(&self.cluster, end, |record| {
-            records += 1;
-            bytes += record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
-            let decoded = self.scheme.decode(record, out);
-            decoded.or_else(|failure| refuse(record, failure, self.options))?;
-            Ok(!is_full(records, bytes))
-        })?;
-        let end = reader.next_offset();
-        self.readers.insert(reader.partition(), reader);
-        Ok(OffsetRange { start, end, records })
+    /// Whether a task must look at a partition though it seems to have nothing new: `offset` may be of
+    /// another log than the present one, or be stored without saying of which.
+    fn is_in_doubt(&mut self, name: &str, offset: i64, log: &Log) -> Result<bool, KafkaError> {
+        let doubts = |known: Option<Lineage>| {
+            known.is_none_or(|lineage| {
+                lineage.is_of_another_topic_than(log.lineage)
+                    || log.may_have_lost(Position { offset, lineage })
+            })
+        };
+        Ok(self.histories.is_stored()
+            && doubts(self.histories.get(name)?.before(self.next_txid))
+            && doubts(self.catch_up_with_task(name, log)?))
+    }
+
+    /// Reads which log a partition's task has last seen, and forgets a survey that may be of an earlier
+    /// one. A bounded run would otherwise wait for an end that the log no longer has.
+    fn catch_up_with_task(&mut self, name: &str, log: &Log) -> Result<Option<Lineage>, KafkaError> {
+        let known = self.histories.load(name)?.before(self.next_txid);
+        let surveyed = log.lineage;
+        if known
+            .is_some_and(|it| surveyed.is_of_another_topic_than(it) || surveyed.is_older_than(it))
+        {
+            self.survey = None;
+        }
+        Ok(known)
     }
 
     /// Names include the topic, so that one topic's offsets are never taken for another's.
@@ -132,31 +163,17 @@ impl<S: Scheme + Clone + Send> KafkaTopic<S> {
             Failure::fatal(format!("an unfinished batch reads {name}, and the topic is `{topic}`"))
         })
     }
-
-    fn log(&mut self, partition: i32) -> Result<Log, Failure> {
-        if self.options.until_caught_up {
-            // A replay can be the first to find that there is nothing to catch up with.
-            self.logs()?;
-        }
-        let start = self.cluster.config().start_offset_time;
-        let logs = self.cluster.logs(&[partition], start).inspect_err(|_| follow(&self.cluster));
-        Ok(logs.map_err(failure)?.remove(0))
-    }
 }
 
-fn survey(cluster: &Cluster) -> Result<BTreeMap<i32, Log>, KafkaError> {
+/// The logs of the partitions that are `asked` for, or else of all.
+fn survey(cluster: &Cluster, asked: Option<&[i32]>) -> Result<Logs, KafkaError> {
     let config = cluster.config();
     let found = cluster.partitions().inspect_err(|_| follow(cluster))?;
-    let partitions =
-        config.hosts.fixed_partitions().map_or_else(|| found.keys().copied().collect(), Vec::from);
+    let partitions = asked.map_or_else(|| found.keys().copied().collect(), Vec::from);
     if let Some(&partition) = partitions.iter().find(|it| !found.contains_key(it)) {
         return Err(KafkaError::MissingPartition { topic: config.topic.clone(), partition });
     }
-    Ok(partitions
-        .iter()
-        .copied()
-        .zip(cluster.logs(&partitions, config.start_offset_time)?)
-        .collect())
+    cluster.logs(&partitions, config.start_offset_time)
 }
 
 /// The brokers may have moved. If that cannot be told either, the next failure asks again.
@@ -168,25 +185,24 @@ fn failure(error: KafkaError) -> Failure {
     if error.is_transient() { Failure::new(error) } else { Failure::fatal(error) }
 }
 
-#[cold]
-fn refuse(record: Record, failure: Failure, options: Options) -> Result<(), Failure> {
-    let Record { topic, partition, offset, .. } = record;
-    let place = format!("offset {offset} of partition {partition} of `{topic}`");
-    match failure.cause().downcast_ref() {
-        Some(EmitError::SpillFull { .. }) => Err(failure),
-        _ if failure.is_fatal() || !options.skips_bad_records => {
-            Err(Failure::fatal(format!("{place}: {failure}")))
-        }
-        _ => {
-            tracing::warn!("skipping {place}: {failure}");
-            Ok(())
-        }
-    }
-}
-
 impl<S: Scheme + Clone + Send> PartitionedSpout for KafkaTopic<S> {
     type Output = S::Output;
     type Position = OffsetRange;
+
+    fn open_coordinator(&mut self, context: &SpoutContext) -> Result<(), Failure> {
+        self.histories = Histories::open(context);
+        Ok(())
+    }
+
+    fn open_emitter(&mut self, context: &SpoutContext) -> Result<(), Failure> {
+        self.histories = Histories::open(context);
+        Ok(())
+    }
+
+    fn is_batch_ready(&mut self, txid: u64) -> Result<Readiness, Failure> {
+        self.next_txid = txid;
+        Ok(Readiness::Ready)
+    }
 
     fn partitions(&mut self) -> Result<Vec<String>, Failure> {
         let topic = self.cluster.config().topic.clone();
@@ -199,51 +215,41 @@ impl<S: Scheme + Clone + Send> PartitionedSpout for KafkaTopic<S> {
         committed: Option<&OffsetRange>,
     ) -> Result<Readiness, Failure> {
         let partition = self.number(name)?;
-        let end = self.logs()?.get(&partition).map(|log| log.offsets.end);
-        Ok(match committed.zip(end) {
-            Some((it, end)) if it.end >= end && self.options.until_caught_up => {
-                Readiness::Exhausted
-            }
-            Some((it, end)) if it.end == end => {
-                Readiness::AskAgainIn(self.cluster.config().fetch_max_wait)
-            }
-            // Even an empty first batch is worth having: it fixes where the partition starts.
-            _ => Readiness::Ready,
+        let log = self.logs()?.get(&partition).cloned();
+        // Even an empty first batch is worth having: it fixes where the partition starts.
+        let Some((&OffsetRange { end, .. }, log)) = committed.zip(log) else {
+            return Ok(Readiness::Ready);
+        };
+        if end < log.offsets.end && self.options.until_caught_up {
+            self.catch_up_with_task(name, &log).map_err(failure)?;
+        }
+        Ok(if end < log.offsets.end || self.is_in_doubt(name, end, &log).map_err(failure)? {
+            Readiness::Ready
+        } else if self.options.until_caught_up {
+            Readiness::Exhausted
+        } else if end <= log.high_watermark {
+            Readiness::AskAgainIn(self.cluster.config().fetch_max_wait)
+        } else {
+            Readiness::Ready
         })
     }
 
-    fn refresh_partitions(&mut self, _: &[String]) -> Result<(), Failure> {
-        self.readers.clear();
+    fn refresh_partitions(&mut self, names: &[String]) -> Result<(), Failure> {
+        self.share = names.iter().map(|name| self.number(name)).collect::<Result<_, _>>()?;
+        self.batch_logs = None;
+        self.histories.forget_all();
+        self.close_reader();
         Ok(())
     }
 
     fn emit_new(
         &mut self,
-        _: Batch,
+        batch: Batch,
         name: &str,
         previous: Option<&OffsetRange>,
         out: &mut Emitter<S::Output>,
     ) -> Result<OffsetRange, Failure> {
-        let partition = self.number(name)?;
-        let (log, mut start) = (self.log(partition)?, None);
-        if let Some(&OffsetRange { end, .. }) = previous {
-            let resumed =
-                resume_offset(self.cluster.config(), partition, end, &log).map_err(failure)?;
-            if resumed.reason != Reason::Resumed {
-                tracing::warn!(
-                    "offset {end} of {name} is not in the log: going on from {}",
-                    resumed.offset
-                );
-            }
-            start = Some(resumed.offset);
-        }
-        let (start, limit) = (start.unwrap_or(log.start), self.options.batch_records);
-        let reader = Reader::at(partition, start, self.readers.remove(&partition));
-        let is_full = |records, bytes| records >= limit || bytes >= BATCH_BYTES;
-        let range = self.emit(reader, log.offsets.end, is_full, out)?;
-        let lag = (log.offsets.end - range.end).max(0);
-        lag_gauge(out.context(), &self.cluster.config().topic, partition).set(lag as f64);
-        Ok(range)
+        self.emit_next_range(batch, name, previous, out)
     }
 }
 
@@ -255,20 +261,13 @@ impl<S: Scheme + Clone + Send> ReplayableSpout for KafkaTopic<S> {
         range: &OffsetRange,
         out: &mut Emitter<S::Output>,
     ) -> Result<(), Failure> {
-        if range.records == 0 {
-            return Ok(());
-        }
-        let partition = self.number(name)?;
-        let log = self.log(partition)?.offsets;
-        let reader = Reader::at(partition, range.start, self.readers.remove(&partition));
-        let is_in_log = log.start <= range.start && range.end <= log.end;
-        if is_in_log && self.emit(reader, range.end, |_, _| false, out)? == *range {
-            return Ok(());
-        }
-        Err(Failure::fatal(format!(
-            "cannot replay {batch}: {name} no longer has all its records from offset {} to {}",
-            range.start, range.end
-        )))
+        self.emit_range_again(batch, name, range, out)
+    }
+}
+
+impl<S> Drop for KafkaTopic<S> {
+    fn drop(&mut self) {
+        self.reader.take().into_iter().for_each(close_in_background);
     }
 }
 

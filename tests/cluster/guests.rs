@@ -158,7 +158,9 @@ fn a_guest_that_names_its_stream_is_routed_as_the_streams_own_task_would_be() {
             seen.sort_by_key(|(task, _)| *task);
             seen
         });
-        assert!(live.len() >= pairs.len() && live == replayed, "{id}");
+        let difference = live.iter().zip(&replayed).find(|(live, replayed)| live != replayed);
+        assert_eq!((difference, replayed.len()), (None, live.len()), "{id}");
+        assert!(live.len() >= pairs.len(), "{id}");
     }
 }
 

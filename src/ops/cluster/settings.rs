@@ -152,7 +152,7 @@ impl<B> Builder<'_, '_, B> {
 pub(super) fn rule(verdict: Result<(), impl Into<StartError>>) -> Result<(), String> {
     verdict.map_err(|error| match error.into() {
         StartError::Config { rule, .. }
-        | StartError::Transport(crate::transport::Error::Config { rule, .. }) => {
+        | StartError::Transport(microburst_transport::Error::Config { rule, .. }) => {
             format!("must be {rule}")
         }
         error => format!("cannot be used: {error}"),

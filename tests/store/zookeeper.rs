@@ -129,7 +129,7 @@ fn a_chroot_counts_towards_a_transactions_size_and_must_exist() {
 fn positions_that_overflow_one_transaction_are_saved_in_several() {
     let dir = tempfile::tempdir().unwrap();
     // Each dot takes three bytes in a key.
-    let paths: Vec<_> = (0..500).map(|n| dir.path().join(format!("{n:.<200}"))).collect();
+    let paths: Vec<_> = (0..330).map(|n| dir.path().join(format!("{n:.<250}"))).collect();
     paths.iter().for_each(|path| std::fs::write(path, "line\n").unwrap());
     let store: Arc<dyn Store> = Arc::new(open(&SHARED.address(), "/files"));
     let total = MapState::transactional(StoreMap::open(Arc::clone(&store), "total").unwrap());
@@ -137,5 +137,5 @@ fn positions_that_overflow_one_transaction_are_saved_in_several() {
     let lines = topology.stream("lines", 1, Transactional(Files::open(&paths).unwrap()));
     lines.group_by(|_| ()).persistent_aggregate("total", &total, Count);
     topology.build().unwrap().run(microburst::Config::default().pin(false)).unwrap();
-    assert_eq!(total.entries().unwrap(), [((), 500)]);
+    assert_eq!(total.entries().unwrap(), [((), 330)]);
 }

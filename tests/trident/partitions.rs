@@ -13,13 +13,21 @@ use microburst::trident::{
     Transactional, TridentBuilder, TridentSpout,
 };
 
-use crate::support::{Dice, Log, Numbers, contents, fixed, simulate, tally};
+use crate::support::{Log, contents, fixed, simulate};
 
 /// A spill takes 64 KiB, and a transaction may not fail twice.
 fn cramped(topology: TridentBuilder) -> Simulation {
     let config = Config::default().executors(1).ring_bytes(4096).max_spill_bytes(64 << 10);
     let (topology, config) = topology.max_failures(2).build().unwrap().into_parts(config);
     Simulation::new(topology, config).unwrap()
+}
+
+/// Files whose lines have 500 bytes.
+fn files(files: usize, lines: usize) -> (tempfile::TempDir, Files) {
+    let (dir, text) = (tempfile::tempdir().unwrap(), format!("{:500}\n", "").repeat(lines));
+    let paths: Vec<_> = (0..files).map(|n| dir.path().join(n.to_string())).collect();
+    paths.iter().for_each(|path| fs::write(path, &text).unwrap());
+    (dir, Files::open(&paths).unwrap())
 }
 
 #[test]
@@ -35,10 +43,7 @@ fn one_task_reads_2000_files_though_a_spill_holds_only_a_few() {
         contents(&counts).into_iter().collect()
     }
 
-    let dir = tempfile::tempdir().unwrap();
-    let paths: Vec<_> = (0..2000).map(|n| dir.path().join(n.to_string())).collect();
-    paths.iter().for_each(|path| fs::write(path, format!("{:500}\n", "").repeat(2)).unwrap());
-    let files = Files::open(&paths).unwrap();
+    let (_dir, files) = files(2000, 2);
     assert_eq!(count(Transactional(files.clone())), [(1, 2000), (2, 2000)]);
     assert_eq!(count(Opaque(files)), [(1, 2000), (2, 2000)]);
 }
@@ -46,9 +51,10 @@ fn one_task_reads_2000_files_though_a_spill_holds_only_a_few() {
 #[test]
 fn batches_that_advance_do_not_time_out_however_many_partitions_they_have() {
     let (topology, counts) = (TridentBuilder::new("slow"), MapState::opaque(MemoryMap::new()));
-    let numbers = Numbers::new(200, 5, &Dice::new(0, 0));
-    let stream = topology.stream("numbers", 1, Opaque(numbers.clone()));
-    stream.group_by(|it| it.to_native()).persistent_aggregate("counts", &counts, Count);
+    // Each part is more than a ring holds.
+    let (_dir, files) = files(100, 20);
+    let lines = topology.stream("lines", 1, Opaque(files.batch_lines(10)));
+    lines.group_by(|_| ()).persistent_aggregate("counts", &counts, Count);
     let mut simulation = cramped(topology);
     let started = simulation.now();
     while !simulation.is_finished() {
@@ -56,8 +62,8 @@ fn batches_that_advance_do_not_time_out_however_many_partitions_they_have() {
         simulation.skip(Duration::from_secs(1));
     }
     assert!(simulation.now() - started > Duration::from_secs(200));
-    assert_eq!(simulation.finish().unwrap().metrics.of("numbers-master").timed_out, 0);
-    assert_eq!(contents(&counts), tally(numbers.all()));
+    assert_eq!(simulation.finish().unwrap().metrics.of("lines-master").timed_out, 0);
+    assert_eq!(contents(&counts), [((), 2000)].into());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The bolt around a spout's emitter.
 //!
-//! It emits one part of a batch in each turn, and wakes itself for the next. The engine delays that call
+//! It emits one part of a batch at a time, and wakes itself for the next. The engine delays that call
 //! while the task's output waits for room, so memory holds one part however large the batch is.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -26,6 +26,9 @@ pub(in crate::trident) struct EmitterBolt<S: TridentSpout> {
     /// The batch that is being emitted, and those that wait for it: one for each transaction in flight.
     queue: VecDeque<Queued<S::Metadata>>,
     timeouts_reset_at: Option<Instant>,
+    /// The next turn is left to the task's input. A part can fill the output, and then the task takes no
+    /// input, so parts in every turn would keep commits and later batches waiting until they time out.
+    owes_input_a_turn: bool,
     /// The last attempt at each transaction in flight, if it was emitted in full.
     emitted: BTreeMap<u64, Batch>,
 }
@@ -41,8 +44,8 @@ struct Queued<M> {
 impl<S: TridentSpout> EmitterBolt<S> {
     pub(in crate::trident) fn new(emitter: S::Emitter) -> Self {
         let (codec, announcer) = (Codec::of::<S::Metadata>(), Announcer::new());
-        let (queue, timeouts_reset_at, emitted) = Default::default();
-        Self { emitter, codec, announcer, queue, timeouts_reset_at, emitted }
+        let (queue, timeouts_reset_at, owes_input_a_turn, emitted) = Default::default();
+        Self { emitter, codec, announcer, queue, timeouts_reset_at, owes_input_a_turn, emitted }
     }
 
     /// Emits a part of the oldest batch. After an error, that batch has failed.
@@ -56,6 +59,7 @@ impl<S: TridentSpout> EmitterBolt<S> {
         }
         if !self.queue.is_empty() {
             self.reset_timeouts(out.context());
+            self.owes_input_a_turn = true;
             out.context().waker().wake_by_ref();
         }
         let Err(failure) = emission else { return Ok(()) };
@@ -100,6 +104,10 @@ impl<S: TridentSpout> Component for EmitterBolt<S> {
     type Output = S::Output;
 
     fn wake(&mut self, out: &mut Emitter<S::Output>) -> Result<(), Failure> {
+        if std::mem::take(&mut self.owes_input_a_turn) {
+            out.context().waker().wake_by_ref();
+            return Ok(());
+        }
         self.advance(out).or_else(|failure| out.note_failure(failure))
     }
 

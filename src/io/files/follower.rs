@@ -28,8 +28,8 @@ struct Tail {
     id: FileId,
     /// Its first bytes, as last seen. They give away a file that was truncated and has grown again.
     head: Vec<u8>,
-    /// When it last had lines, or was last seen at one of the paths.
-    active_at: Instant,
+    /// The first poll since which it has been at none of the paths, and has had no lines.
+    quiet_since: Option<Instant>,
     state: State,
 }
 
@@ -67,7 +67,7 @@ impl Follower {
             for _ in 0..self.tails.len() {
                 self.turn = (self.turn + 1) % self.tails.len();
                 let tail = &mut self.tails[self.turn];
-                tail.read(settings, now, context)?;
+                tail.read(settings, context)?;
                 if tail.file.has_lines() {
                     break;
                 }
@@ -91,15 +91,15 @@ impl Follower {
             at_paths.insert(id);
             if open.insert(id) {
                 let (file, head) = (OpenFile::new(path, file, settings)?, Vec::new());
-                self.tails.push(Tail { file, id, head, active_at: now, state: State::Reading });
+                self.tails.push(Tail { file, id, head, quiet_since: None, state: State::Reading });
             }
         }
         for tail in &mut self.tails {
-            if at_paths.contains(&tail.id) {
-                tail.active_at = now;
-            }
+            let is_rotated = !at_paths.contains(&tail.id);
+            tail.quiet_since = is_rotated.then(|| tail.quiet_since.unwrap_or(now));
             // Only a tail that has reached its end can be called quiet.
-            let is_quiet = tail.state != State::Reading && now - tail.active_at >= ROTATED_QUIET;
+            let is_quiet = tail.state != State::Reading
+                && tail.quiet_since.is_some_and(|since| now - since >= ROTATED_QUIET);
             tail.state = if is_quiet { State::Closing } else { State::Reading };
         }
         self.next_poll = Some(now + FOLLOW_POLL);
@@ -109,12 +109,7 @@ impl Follower {
 
 impl Tail {
     /// Reads until the block has lines, or the file has no more.
-    fn read(
-        &mut self,
-        settings: Settings,
-        now: Instant,
-        context: &TaskContext,
-    ) -> Result<(), FileError> {
+    fn read(&mut self, settings: Settings, context: &TaskContext) -> Result<(), FileError> {
         while !self.file.has_lines() {
             let (last_line, at_end) = match self.state {
                 State::Reading => (LastLine::WaitsForLineEnd, State::Resting),
@@ -129,7 +124,7 @@ impl Tail {
             }
             match self.file.read_block(last_line, context)? {
                 0 => self.state = at_end,
-                _ => self.active_at = now,
+                _ => self.quiet_since = None,
             }
         }
         Ok(())

@@ -206,3 +206,23 @@ fn a_followed_log_gives_each_whole_line_once_through_its_rotations() {
     run.0.drain();
     assert!(news(run).is_empty() && run.0.is_finished());
 }
+
+#[test]
+fn a_line_whose_failure_must_recur_is_not_replayed() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "line\n").unwrap();
+    let (mut topology, calls) = (TopologyBuilder::new("test"), Log::default());
+    let lines = topology.spout("lines", 1, move |_| FileSpout::open(&file)).output();
+    let log = calls.clone();
+    let inflate = move |_: Input<Line>, out: &mut Emitter<String>| {
+        log.push(());
+        Ok(out.emit("x".repeat(1 << 20))?)
+    };
+    let inflated = topology.bolt_fn("inflate", 1, inflate).all_grouping(&lines).output();
+    let _output = topology.output("output", &inflated, 1);
+    let simulation = simulate(topology, Config::default().max_tuple_bytes(4096));
+    let error = simulation.finish().unwrap_err().to_string();
+    assert!(error.contains(": line 1 would fail on every attempt: "), "{error}");
+    assert!(error.contains("above the limit of 4096 bytes"), "{error}");
+    assert_eq!(calls.take().len(), 1);
+}

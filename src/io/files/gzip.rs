@@ -2,11 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::panic::AssertUnwindSafe;
 
 use flate2::bufread::MultiGzDecoder;
 
 /// Reads all the members of a file, as `gunzip` does.
-pub(super) struct Gunzip(Box<MultiGzDecoder<BufReader<Packed>>>);
+///
+/// The decoder can hold an `io::Error`, which alone would make `FileSpout` lose its unwind safety.
+pub(super) struct Gunzip(AssertUnwindSafe<Box<MultiGzDecoder<BufReader<Packed>>>>);
 
 struct Packed {
     file: Option<File>,
@@ -16,7 +19,7 @@ struct Packed {
 impl Gunzip {
     pub(super) fn new(file: File) -> Self {
         let packed = Packed { file: Some(file), position: 0 };
-        Self(Box::new(MultiGzDecoder::new(BufReader::new(packed))))
+        Self(AssertUnwindSafe(Box::new(MultiGzDecoder::new(BufReader::new(packed)))))
     }
 
     pub(super) fn close_file(&mut self) {

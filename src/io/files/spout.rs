@@ -39,7 +39,8 @@ pub struct FileSpout {
     settings: Settings,
     retries: VecDeque<LineId>,
     max_attempts: u32,
-    gave_up: Option<FileError>,
+    /// A line that no replay can help, and why.
+    gave_up: Option<(LineId, String)>,
 }
 
 impl_debug!(FileSpout { unread });
@@ -185,8 +186,9 @@ impl Spout for FileSpout {
 
     /// It reads only before it emits, so that no line waits here while a pipe is silent.
     fn next(&mut self, out: &mut SpoutEmitter<Line, LineId>) -> Result<Next, Failure> {
-        if let Some(error) = self.gave_up.take() {
-            return Err(error.into());
+        if let Some((line, cause)) = self.gave_up.take() {
+            let cause = format!("would fail on every attempt: {cause}");
+            return Err(FileError::line(&line.block.path, line.number, cause).into());
         }
         if let Some(line) = self.retries.pop_front() {
             return Ok(self.replay(line, out).map(|()| Next::Emitted)?);
@@ -211,8 +213,7 @@ impl Spout for FileSpout {
     }
 
     fn fail_permanently(&mut self, line: LineId, cause: &str) {
-        let cause = format!("would fail on every attempt: {cause}");
-        self.gave_up.get_or_insert(FileError::line(&line.block.path, line.number, cause));
+        self.gave_up.get_or_insert((line, cause.into()));
     }
 
     fn drain(&mut self) -> Drain {

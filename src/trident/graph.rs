@@ -9,9 +9,9 @@ use super::master::{Coordinate, Settings};
 use super::stage::{Operation, Position, Stage};
 use super::{Guarantee, Kind, SpoutContext, TridentError};
 use crate::engine::base::{Failure, TaskId};
-use crate::engine::plan::{DEFAULT_STREAM, Stream};
-use crate::engine::topology::TopologyBuilder;
-use crate::engine::tuple::{Input, Tuple};
+use crate::engine::plan::{DEFAULT_STREAM, Stream, StreamId};
+use crate::engine::topology::{Declarer, TopologyBuilder};
+use crate::engine::tuple::{Input, Tuple, WholeTuple};
 use crate::io::store::Store;
 
 pub(super) struct Graph {
@@ -204,22 +204,22 @@ impl Graph {
     }
 }
 
-pub(super) fn stream_of<T: Tuple>(component: &str, stream: crate::StreamId<T>) -> Stream<T> {
+pub(super) fn stream_of<T: Tuple>(component: &str, stream: StreamId<T>) -> Stream<T> {
     Stream::named(component, stream.name())
 }
 
 fn subscribe<'a, O: Operation>(
-    bolt: crate::Declarer<'a, Stage<O>>,
+    bolt: Declarer<'a, Stage<O>>,
     upstream: &str,
     route: Route<O::Input>,
-) -> crate::Declarer<'a, Stage<O>> {
+) -> Declarer<'a, Stage<O>> {
     let tuples = Stream::<O::Input>::named(upstream, DEFAULT_STREAM);
     let markers = stream_of(upstream, MARKERS);
     let bolt = match route {
         Route::Identity => return bolt.identity_grouping(&tuples).identity_grouping(&markers),
         Route::Shuffle => bolt.shuffle_grouping(&tuples),
         Route::Broadcast => bolt.all_grouping(&tuples),
-        Route::Fields(None) => bolt.fields_grouping(&tuples, crate::WholeTuple),
+        Route::Fields(None) => bolt.fields_grouping(&tuples, WholeTuple),
         Route::Fields(Some(names)) => {
             bolt.fields_grouping(&tuples, names.iter().map(String::as_str).collect::<Vec<_>>())
         }

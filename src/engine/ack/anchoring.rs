@@ -38,28 +38,6 @@ impl<'a> Anchoring<'a> {
         }
     }
 
-    /// Lends a stand-in to code that is not inlined. If that code saw the parent's own address, the
-    /// parent would have to live in memory on the fast path too.
-    #[inline(always)]
-    pub(crate) fn lend<R>(self, borrower: impl FnOnce(Anchoring) -> R) -> R {
-        let edges = Cell::new(0);
-        let (stand_in, children) = match self {
-            Self::None => (Anchoring::None, None),
-            Self::Tree { root, children } => {
-                (Anchoring::Tree { root, children: &edges }, Some(children))
-            }
-            Self::Parent(Lineage { anchors, children }) => {
-                (Anchoring::Parent(Lineage { anchors, children: &edges }), Some(children))
-            }
-            Self::Parents(parents) => (Anchoring::Parents(parents), None),
-        };
-        let result = borrower(stand_in);
-        if let Some(children) = children {
-            children.set(children.get() ^ edges.get());
-        }
-        result
-    }
-
     pub(crate) fn each_root(self, mut visit: impl FnMut(RootId)) {
         match self {
             Self::None => {}

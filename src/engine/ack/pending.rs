@@ -103,15 +103,19 @@ impl<Id> Pending<Id> {
     /// Applies an ack, and gives the message id if that completes its tree.
     #[inline]
     pub(crate) fn ack(&mut self, ack: Anchor) -> Option<Id> {
-        let Some(tree) = self.tree(ack.root) else {
+        let slot = self.slots.get_mut(ack.root.slot()).filter(|slot| slot.root == ack.root);
+        let Some(Slot { tree: tree @ Some(_), .. }) = slot else {
             self.heard_late_ack = true;
             return None;
         };
-        let Some(open_edges) = NonZeroU64::new(tree.open_edges.get() ^ ack.edge) else {
-            return self.remove(ack.root.slot());
-        };
-        tree.open_edges = open_edges;
-        None
+        let open_edges = &mut tree.as_mut()?.open_edges;
+        if let Some(still_open) = NonZeroU64::new(open_edges.get() ^ ack.edge) {
+            *open_edges = still_open;
+            return None;
+        }
+        let id = tree.take()?.id;
+        self.free_slot(ack.root);
+        Some(id)
     }
 
     /// How long ago the tree was born that was handed back last.
@@ -172,14 +176,19 @@ impl<Id> Pending<Id> {
 
     #[inline]
     fn remove(&mut self, index: usize) -> Option<Id> {
+        let slot = &mut self.slots[index];
+        let (root, tree) = (slot.root, slot.tree.take()?);
+        self.free_slot(root);
+        Some(tree.id)
+    }
+
+    #[inline(always)]
+    fn free_slot(&mut self, root: RootId) {
         if self.offered {
             self.withdraw_offer();
         }
-        let slot = &mut self.slots[index];
-        let tree = slot.tree.take()?;
         self.len -= 1;
-        self.free[self.len] = slot.root.next_generation();
-        Some(tree.id)
+        self.free[self.len] = root.next_generation();
     }
 }
 

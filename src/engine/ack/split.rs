@@ -40,6 +40,15 @@ impl Part {
     }
 }
 
+impl Anchor {
+    /// Two anchors in the same tree, whose edges make this one's together.
+    #[inline(always)]
+    pub(crate) fn split(self) -> [Self; 2] {
+        let cut = Random::new(self.edge).edge();
+        [self.with_children(cut), Self { edge: cut, ..self }]
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

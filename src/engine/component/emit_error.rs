@@ -45,8 +45,8 @@ pub enum EmitError {
     /// It would join more than 65,535 trees.
     #[error("a tuple cannot be anchored to more than 65,535 trees")]
     TooManyAnchors,
-    /// One call has emitted more than [`Config::max_spill_bytes`](crate::Config::max_spill_bytes)
-    /// beyond what a receiver had room for.
+    /// More than [`Config::max_spill_bytes`](crate::Config::max_spill_bytes) wait for room at one receiver. A task
+    /// is held back as soon as anything waits, so that takes a single call that emits very much.
     #[error("more than {limit} bytes are waiting for one receiver")]
     #[non_exhaustive]
     SpillFull {

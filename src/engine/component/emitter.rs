@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use rkyv::seal::Seal;
 
-use super::collector::Address;
+use super::collector::{Address, Parents};
 use super::outlet::Shortcut;
 use super::{Collector, EmitError, Source, TaskContext};
-use crate::engine::ack::{Anchoring, Anchors, RootId};
+use crate::engine::ack::{Anchoring, Anchors};
 use crate::engine::base::{Failure, TaskId, impl_debug};
-use crate::engine::flow::{FrameKey, Outbox};
+use crate::engine::flow::{AimedOutbox, FrameKey, LinkId, Outbox};
 use crate::engine::plan::StreamId;
 use crate::engine::tuple::{AsTuple, Input, Tuple, with_small_archive};
 
@@ -34,10 +34,10 @@ use crate::engine::tuple::{AsTuple, Input, Tuple, with_small_archive};
 /// ```
 pub struct Emitter<'a, T> {
     pub(crate) collector: &'a mut Collector,
-    pub(crate) outbox: &'a mut Outbox,
+    pub(crate) outbox: AimedOutbox<'a>,
     /// Its outlet's type is `T`: receivers rely on that to read without validating.
     shortcut: Shortcut,
-    anchoring: Anchoring<'a>,
+    parents: Parents<'a>,
     /// Of the frames that its tuples may join in place. It follows from the two fields above, or names a slice.
     key: FrameKey,
     _type: PhantomData<fn(T) -> T>,
@@ -54,50 +54,70 @@ impl<'a, T: Tuple> Emitter<'a, T> {
         anchoring: Anchoring<'a>,
     ) -> Self {
         let shortcut = collector.shortcut(0);
-        Self::with_shortcut(collector, outbox, shortcut, anchoring)
+        Self::with_shortcut(
+            collector,
+            outbox.aim(shortcut.only_link()),
+            shortcut,
+            Parents::Given(anchoring),
+        )
+    }
+
+    /// The same, for the children of whichever tuple is the outbox's [`parent`](Outbox::parent).
+    #[inline(always)]
+    pub(crate) fn for_executing(collector: &'a mut Collector, outbox: &'a mut Outbox) -> Self {
+        let shortcut = collector.shortcut(0);
+        Self::with_shortcut(
+            collector,
+            outbox.aim(shortcut.only_link()),
+            shortcut,
+            Parents::Executing,
+        )
     }
 
     #[inline(always)]
     fn with_shortcut(
         collector: &'a mut Collector,
-        outbox: &'a mut Outbox,
+        outbox: AimedOutbox<'a>,
         shortcut: Shortcut,
-        anchoring: Anchoring<'a>,
+        parents: Parents<'a>,
     ) -> Self {
-        let key = match anchoring {
-            Anchoring::None => FrameKey::of(shortcut.header),
-            Anchoring::Tree { .. } => FrameKey::of(shortcut.header.with_anchors(1)),
-            Anchoring::Parent(_) | Anchoring::Parents(_) => FrameKey::NEVER,
-        };
-        Self { collector, outbox, shortcut, anchoring, key, _type: PhantomData }
+        let header =
+            parents.anchors_per_child().map(|anchors| shortcut.header.with_anchors(anchors));
+        let key = header.map_or(FrameKey::NEVER, FrameKey::of);
+        Self { collector, outbox, shortcut, parents, key, _type: PhantomData }
     }
 
     /// Sends a tuple to each subscriber, by its grouping. On an error, nothing was sent.
     #[inline(always)]
     pub fn emit(&mut self, value: impl AsTuple<T>) -> Result<(), EmitError> {
-        let Self { collector, outbox, shortcut, anchoring, key, .. } = self;
+        let Self { collector, outbox, shortcut, parents, key, .. } = self;
         collector.check_arity(shortcut.outlet, value.arity())?;
-        let link = collector.pick(shortcut, &value);
-        let address = Address { outlet: shortcut.outlet, link, key: *key, anchoring: *anchoring };
-        if collector.append(outbox, address, shortcut.sender, &value).is_some() {
+        let Err(link) = collector.append(outbox, shortcut, (*key, parents), &value) else {
             return Ok(());
-        }
-        // The call below gets copies of all that it needs. If it saw where the originals lie, they would have to be
-        // in memory, not in registers, on the way above too.
-        anchoring.lend(
+        };
+        // The call below gets copies. If it saw where the originals lie, they would have to be in memory, not in
+        // registers, on the way above too.
+        match with_small_archive(
+            &value,
             #[inline(always)]
-            |anchoring| {
-                let address = Address { anchoring, ..address };
-                match with_small_archive(
-                    &value,
-                    #[inline(always)]
-                    |copy| collector.emit_elsewhere(outbox, address, &copy),
-                ) {
-                    Some(emitted) => emitted,
-                    None => collector.emit_elsewhere(outbox, address, &{ value }),
-                }
-            },
-        )
+            |copy| self.copy().emit_elsewhere(link, &copy),
+        ) {
+            Some(emitted) => emitted,
+            None => self.copy().emit_elsewhere(link, &{ value }),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn emit_elsewhere(&mut self, link: LinkId, value: &impl AsTuple<T>) -> Result<(), EmitError> {
+        let address =
+            Address { outlet: self.shortcut.outlet, link, key: self.key, parents: self.parents };
+        self.collector.emit_elsewhere(&mut self.outbox, address, value)
+    }
+
+    #[inline(always)]
+    fn copy(&mut self) -> Emitter<'_, T> {
+        Emitter { collector: self.collector, outbox: self.outbox.reborrow(), ..*self }
     }
 
     /// Sends each of `values` as [`emit`](Self::emit) would. On an error, those before it were sent.
@@ -109,8 +129,7 @@ impl<'a, T: Tuple> Emitter<'a, T> {
         &mut self,
         values: impl IntoIterator<Item: AsTuple<T>>,
     ) -> Result<(), EmitError> {
-        let (values, key) = (values.into_iter(), self.key);
-        let mut out = Emitter { key, ..self.with(self.anchoring) };
+        let (values, mut out) = (values.into_iter(), self.copy());
         out.slice_if_worthwhile(values.size_hint().0);
         for value in values {
             out.emit(value)?;
@@ -152,46 +171,43 @@ impl<'a, T: Tuple> Emitter<'a, T> {
 
     /// Sends a tuple to one task, which subscribes to this stream by direct grouping.
     pub fn emit_direct(&mut self, task: TaskId, value: impl AsTuple<T>) -> Result<(), EmitError> {
-        let Self { collector, outbox, shortcut, anchoring, key, .. } = self;
+        let Self { collector, outbox, shortcut, parents, key, .. } = self;
         collector.check_arity(shortcut.outlet, value.arity())?;
         let link = collector.link_to_direct_subscriber(outbox, shortcut.outlet, task)?;
-        let address = Address { outlet: shortcut.outlet, link, key: *key, anchoring: *anchoring };
+        let address = Address { outlet: shortcut.outlet, link, key: *key, parents: *parents };
         collector.emit_staged(outbox, address, &value)
     }
 
     /// An emitter for another of the component's streams, with the same anchors.
     pub fn to<U: Tuple>(&mut self, stream: StreamId<U>) -> Result<Emitter<'_, U>, EmitError> {
-        self.with(self.anchoring).into_stream(stream)
+        self.reborrow(self.parents).into_stream(stream)
     }
 
     pub(super) fn into_stream<U: Tuple>(
         self,
         id: StreamId<U>,
     ) -> Result<Emitter<'a, U>, EmitError> {
-        let Self { collector, outbox, anchoring, .. } = self;
+        let Self { collector, outbox, parents, .. } = self;
         let shortcut = collector.shortcut(collector.find_outlet::<U>(id.name())?);
-        Ok(Emitter::with_shortcut(collector, outbox, shortcut, anchoring))
+        Ok(Emitter::with_shortcut(
+            collector,
+            outbox.into_inner().aim(shortcut.only_link()),
+            shortcut,
+            parents,
+        ))
     }
 
     /// Makes a slice of all that it emits from now on, if about that many `tuples` are enough to gain by it.
     #[inline]
     pub(crate) fn slice_if_worthwhile(&mut self, tuples: usize) {
-        let tuples = match self.anchoring {
-            Anchoring::None => return,
-            Anchoring::Tree { .. } => tuples,
+        let tuples = match self.parents.anchors_per_child() {
+            Some(0) => return,
+            Some(_) => tuples,
             // Each would be staged, and repeat all its anchors.
-            Anchoring::Parent(_) | Anchoring::Parents(_) => usize::MAX,
+            None => usize::MAX,
         };
         if !self.key.is_slice() && self.collector.is_worth_a_slice(self.shortcut.outlet, tuples) {
             self.key = self.outbox.next_slice_key();
-        }
-    }
-
-    /// Reuses an emitter that is in one tree, and is not making a slice, for a parent in another.
-    #[inline(always)]
-    pub(crate) fn move_to_tree(&mut self, tree: RootId) {
-        if let Anchoring::Tree { root, .. } = &mut self.anchoring {
-            *root = tree;
         }
     }
 
@@ -209,13 +225,19 @@ impl<'a, T: Tuple> Emitter<'a, T> {
 
     #[inline(always)]
     pub(super) fn with<'b>(&'b mut self, anchoring: Anchoring<'b>) -> Emitter<'b, T> {
-        Emitter::with_shortcut(self.collector, self.outbox, self.shortcut, anchoring)
+        self.reborrow(Parents::Given(anchoring))
+    }
+
+    #[inline(always)]
+    fn reborrow<'b>(&'b mut self, parents: Parents<'b>) -> Emitter<'b, T> {
+        Emitter::with_shortcut(self.collector, self.outbox.reborrow(), self.shortcut, parents)
     }
 
     /// Restarts the message timeout of the trees that this emitter is anchored to, without waiting
     /// for the turn to end.
     pub fn reset_timeout(&mut self) {
-        self.collector.reset_timeout(self.outbox, self.anchoring);
+        self.parents
+            .as_anchoring(&mut self.outbox, |outbox, it| self.collector.reset_timeout(outbox, it));
     }
 
     /// Takes no more input, which pushes back on the tasks upstream, until [`resume`](Self::resume).

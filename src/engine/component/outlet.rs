@@ -36,7 +36,7 @@ pub(super) struct Outlet {
     pub(super) stream: usize,
     pub(super) shortcut: Shortcut,
     /// The state of [`QuickRoute::InTurn`].
-    turn: InTurn,
+    rotation: InTurn,
     pub(super) layout: Layout,
     pub(super) arity: Option<usize>,
     /// Each adds its links to those that a tuple goes to.
@@ -93,11 +93,17 @@ impl Route {
 }
 
 impl Shortcut {
+    /// The link that every tuple goes to, if there is one.
+    #[inline(always)]
+    pub(super) fn only_link(&self) -> LinkId {
+        if let QuickRoute::To(link) = self.route { link } else { LinkId::NOWHERE }
+    }
+
     #[inline(always)]
     pub(super) fn pick(&self, outlets: &mut Outlets, tuple: &impl Key) -> LinkId {
         match self.route {
             QuickRoute::To(link) => link,
-            QuickRoute::InTurn { first } => first.plus(outlets.get(self.outlet).turn.take()),
+            QuickRoute::InTurn { first } => first.plus(outlets.get(self.outlet).rotation.take()),
             QuickRoute::ByField { first, tasks, field } => {
                 first.plus(task_of_field(tuple, field, tasks.into()))
             }
@@ -114,7 +120,7 @@ impl Outlet {
             graph.subscribers(stream).any(|(_, it)| matches!(it.grouping, Grouping::Direct));
         let stays_local = graph.subscribers(stream).all(|(bolt, _)| run.is_wholly_local(bolt));
 
-        let (route, turn) = match routes[..] {
+        let (route, rotation) = match routes[..] {
             [Route::To(link)] => (QuickRoute::To(link), InTurn::default()),
             [Route::OneOf { first, picker: Picker::InTurn(turn) }] => {
                 (QuickRoute::InTurn { first }, turn)
@@ -141,7 +147,7 @@ impl Outlet {
         Self {
             stream,
             shortcut: Shortcut { outlet, sender, header, route },
-            turn,
+            rotation,
             layout: info.layout,
             arity: info.has_declared_fields.then(|| info.fields.len()),
             routes,

@@ -11,7 +11,7 @@ use super::{Frame, FrameHeader, Junction, Kind};
 use crate::engine::ack::Part;
 
 /// A consumer frees room a frame at a time, so frames stay well below a ring's size. A longer one has one tuple.
-pub(super) const MAX_FRAME_BYTES: usize = 16 << 10;
+pub(crate) const MAX_FRAME_BYTES: usize = 16 << 10;
 const _: () = assert!(MAX_FRAME_BYTES <= FrameHeader::MAX_MIXED_BYTES);
 
 /// Carries frames from an executor to one task, in order. A frame is reserved, written and committed: in the ring

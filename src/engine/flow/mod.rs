@@ -3,6 +3,7 @@
 //! Each executor has one [`Outbox`], with one link for every task that its own tasks send to. The
 //! other end of that link is one of the receiving task's [`Inlet`]s.
 
+mod aimed;
 mod bell;
 mod broadcast;
 mod budget;
@@ -16,11 +17,13 @@ mod tuples;
 mod wakeups;
 mod writer;
 
+pub(crate) use aimed::AimedOutbox;
 pub(crate) use bell::{Bell, Interrupt, TaskWaker};
 pub(crate) use budget::RingBudget;
 pub(crate) use frame::{Cursor, Frame, FrameHeader, Kind, Layout, Record};
 pub(crate) use inlet::{Inlet, Taken};
 pub(crate) use junction::Junction;
+pub(crate) use link::MAX_FRAME_BYTES;
 pub(crate) use outbox::{LinkId, Outbox, Receiver};
 pub(crate) use tuples::{Tuples, Unreadable};
 pub(crate) use writer::{FrameKey, FrameSpec};

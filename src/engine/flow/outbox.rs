@@ -7,14 +7,14 @@ use super::broadcast::{Broadcast, BroadcastFrame, new_copy_marker};
 use super::junction::ExternalFrame;
 use super::link::{Link, MAX_FRAME_BYTES};
 use super::wakeups::Wakeups;
-use super::writer::FrameWriter;
+use super::writer::{FrameWriter, Parent};
 use super::{
     Bell, Frame, FrameHeader, FrameKey, FrameSpec, Inlet, Junction, Kind, Layout, Record,
     RingBudget,
 };
 use crate::engine::ack::{Anchor, AnchorBytes, Part, Signal};
 use crate::engine::base::TaskId;
-use crate::engine::tuple::{AsTuple, Staging, Tuple};
+use crate::engine::tuple::Staging;
 
 /// A broadcast frame that fills less than this part of its buffer is copied to each receiver. Otherwise a ring's
 /// worth of short frames would hold many times that much memory.
@@ -39,7 +39,7 @@ impl LinkId {
     }
 
     #[inline(always)]
-    fn index(self) -> usize {
+    pub(super) fn index(self) -> usize {
         self.0 as usize
     }
 }
@@ -70,7 +70,9 @@ pub(super) enum Channel {
 /// a link and a broadcast that reaches it never both have a frame open.
 pub(crate) struct Outbox {
     /// By [`LinkId`], as is `states`.
-    writers: Vec<FrameWriter>,
+    pub(super) writers: Vec<FrameWriter>,
+    /// It has been [aimed](Self::aim), so `writers` must stay where they are.
+    pub(super) is_wired: bool,
     states: Vec<LinkState>,
     by_task: Vec<Option<LinkId>>,
     /// Those that were written to since the last publish.
@@ -78,6 +80,7 @@ pub(crate) struct Outbox {
     spilling: Vec<LinkId>,
     open_broadcasts: Vec<LinkId>,
     wakeups: Wakeups,
+    pub(super) parent: Parent,
     slices: u64,
     /// For a tuple that is not written straight to where it will travel.
     pub(crate) staging: Staging,
@@ -106,6 +109,8 @@ impl Outbox {
             spilling,
             open_broadcasts,
             wakeups,
+            is_wired: false,
+            parent: Parent::new(),
             slices,
             staging,
         }
@@ -133,9 +138,11 @@ impl Outbox {
     }
 
     fn add(&mut self, channel: Channel) -> LinkId {
-        self.writers.push(FrameWriter::new(channel));
+        assert!(!self.is_wired, "links are made before any emitter is");
+        let id = LinkId(self.writers.len() as u32);
+        self.writers.push(FrameWriter::new(id, channel));
         self.states.push(LinkState::default());
-        LinkId(self.writers.len() as u32 - 1)
+        id
     }
 
     #[inline]
@@ -162,31 +169,6 @@ impl Outbox {
         FrameKey::of_slice(self.slices)
     }
 
-    /// The path of nearly every tuple: serializes it into the open frame, if that has `key` and room.
-    #[inline(always)]
-    pub(crate) fn append<T: Tuple>(
-        &mut self,
-        id: LinkId,
-        key: FrameKey,
-        anchor: Option<Anchor>,
-        sender: TaskId,
-        value: &impl AsTuple<T>,
-        max_bytes: usize,
-    ) -> Option<()> {
-        let writer = self.writers.get_mut(id.index()).filter(|writer| writer.is_open_for(key))?;
-        writer.append(
-            Layout::of::<T>(),
-            anchor,
-            sender,
-            #[inline(always)]
-            |room| {
-                self.staging
-                    .encode_into(value, room)
-                    .filter(|&len| T::FIXED_SIZE || len <= max_bytes)
-            },
-        )
-    }
-
     /// Adds a serialized tuple to the open frame, if that has `key` and room.
     #[inline]
     pub(crate) fn append_record(
@@ -198,10 +180,16 @@ impl Outbox {
     ) -> Option<()> {
         let writer =
             Some(&mut self.writers[id.index()]).filter(|writer| writer.is_open_for(key))?;
-        writer.append(layout, record.anchors, record.sender, |room| {
+        let copy = |room: &mut [u8]| {
             room.get_mut(..record.archive.len())?.copy_from_slice(record.archive);
             Some(record.archive.len())
-        })
+        };
+        writer.append(layout, record.sender, copy).map(|new| new.anchor(record.anchors))
+    }
+
+    #[inline(always)]
+    pub(crate) fn parent(&mut self) -> &mut Parent {
+        &mut self.parent
     }
 
     /// See [`FrameWriter::fold_ack`].
@@ -322,7 +310,7 @@ impl Outbox {
     #[inline]
     fn close(&mut self, id: LinkId) {
         let writer = &mut self.writers[id.index()];
-        let len = writer.close();
+        let len = writer.close(&mut self.parent);
         match writer.channel_mut() {
             Channel::Link(link, _) => len.into_iter().for_each(|len| link.commit(len)),
             Channel::Broadcast(broadcast) => {

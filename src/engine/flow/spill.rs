@@ -1,13 +1,14 @@
 //! Frames that wait, in order, for room in a ring. They are written as in the ring: reserved, then committed.
 
 use microburst_transport::ring::ALIGN;
+use rkyv::util::AlignedVec;
 
 use super::{Frame, Kind, RingBudget};
 
 #[derive(Default)]
 pub(super) struct Spill {
     /// Whole frames from `first` to `end`, each at a multiple of [`ALIGN`], and then the reservation.
-    bytes: Vec<u8>,
+    bytes: AlignedVec,
     first: usize,
     end: usize,
     reserved_len: usize,
@@ -60,8 +61,9 @@ impl Spill {
         let excess = self.bytes.capacity().saturating_sub(self.kept_bytes);
         if excess > 0 {
             self.kept_bytes += budget.grow_spill(excess).unwrap_or(0);
-            self.bytes.truncate(self.kept_bytes);
-            self.bytes.shrink_to(self.kept_bytes);
+            if self.bytes.capacity() > self.kept_bytes {
+                self.bytes = AlignedVec::new();
+            }
         }
     }
 }

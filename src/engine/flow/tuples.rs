@@ -103,6 +103,16 @@ impl<'a, T: Tuple> Tuples<'a, T> {
         Self { left: (self.left as usize).min(count) as u32, ..self }
     }
 
+    /// The same tuples, in a form that tells the compiler their number of anchors.
+    ///
+    /// # Panics
+    /// Unless that is one.
+    #[inline(always)]
+    pub(crate) fn with_one_anchor(self) -> Self {
+        assert!(self.anchors == 1);
+        Self { anchors: 1, ..self }
+    }
+
     /// The next tuple's anchors.
     #[inline]
     pub(crate) fn peek_anchors(mut self) -> &'a [AnchorBytes] {
@@ -172,6 +182,7 @@ impl<'a, T: Tuple> Iterator for Tuples<'a, T> {
         self.left = self.left.checked_sub(1)?;
         // SAFETY: by the invariant of `next`. Since the frame is aligned, an address is rounded as its offset would be.
         unsafe {
+            std::hint::assert_unchecked(!self.next.is_null());
             let anchors = slice::from_raw_parts(self.next.cast(), self.anchors);
             let after_anchors = self.next.add(self.anchors * ANCHOR);
             let (archive, len, sender) = match Layout::of::<T>() {

@@ -8,13 +8,14 @@
 
 #![allow(unsafe_code)]
 
-use std::ptr;
+use std::ops::Range;
+use std::{ptr, slice};
 
 use microburst_transport::ring::ALIGN;
 
 use super::frame::{ANCHOR, LENGTH};
 use super::outbox::Channel;
-use super::{Frame, FrameHeader, Layout};
+use super::{Frame, FrameHeader, Layout, LinkId};
 use crate::engine::ack::{Anchor, AnchorBytes};
 use crate::engine::base::TaskId;
 use crate::engine::tuple::MAX_ZERO_SIZED_ITEMS;
@@ -76,39 +77,8 @@ impl FrameSpec<'_> {
     }
 }
 
-/// The anchors of one record. With the one or none that `emit` has inline, writing them needs no call.
-pub(super) trait RecordAnchors: Copy {
-    fn count(self) -> usize;
-
-    fn write(self, room: &mut [AnchorBytes]);
-}
-
-impl RecordAnchors for Option<Anchor> {
-    #[inline(always)]
-    fn count(self) -> usize {
-        self.is_some().into()
-    }
-
-    #[inline(always)]
-    fn write(self, room: &mut [AnchorBytes]) {
-        if let (Some(anchor), [first, ..]) = (self, room) {
-            *first = anchor.to_bytes();
-        }
-    }
-}
-
-impl RecordAnchors for &[AnchorBytes] {
-    fn count(self) -> usize {
-        self.len()
-    }
-
-    fn write(self, room: &mut [AnchorBytes]) {
-        room.copy_from_slice(self);
-    }
-}
-
 /// Fills one frame at a time: [`open`](Self::open), any number of [`append`](Self::append), then
-/// [`close`](Self::close).
+/// [`close`](Self::close). It has a cache line to itself, with all that `append` needs.
 #[repr(C, align(64))]
 pub(super) struct FrameWriter {
     key: FrameKey,
@@ -116,38 +86,44 @@ pub(super) struct FrameWriter {
     /// to `cursor` but for its header. Otherwise all are null.
     cursor: *mut u8,
     end: *mut u8,
-    start: *mut u8,
-    /// The latest anchor between `start` and `cursor`, or null.
+    /// The length of each record's anchors.
+    anchor_bytes: usize,
+    /// An anchor between `start` and `cursor`, or null.
     last_anchor: *mut AnchorBytes,
-    header: FrameHeader,
-    /// The length of each record if that is fixed and not zero. The frame's length then tells their number.
-    stride: u32,
-    /// Otherwise they are counted here.
+    /// The records so far, unless they have a fixed size other than zero. The frame's length then tells their number.
     count: u32,
-    channel: Box<Channel>,
+    pub(super) link: LinkId,
+    rest: Box<Rest>,
+}
+
+struct Rest {
+    start: *mut u8,
+    header: FrameHeader,
+    layout: Layout,
+    channel: Channel,
 }
 
 // SAFETY: the pointers lead into memory that the channel owns, and the channel goes with them.
 unsafe impl Send for FrameWriter where Channel: Send {}
 
 impl FrameWriter {
-    pub(super) fn new(channel: Channel) -> Self {
+    pub(super) fn new(link: LinkId, channel: Channel) -> Self {
+        let (header, layout) = (FrameHeader::NONE, Layout::Variable);
         Self {
             key: FrameKey::CLOSED,
             cursor: ptr::null_mut(),
             end: ptr::null_mut(),
-            start: ptr::null_mut(),
+            anchor_bytes: 0,
             last_anchor: ptr::null_mut(),
-            header: FrameHeader::NONE,
-            stride: 0,
             count: 0,
-            channel: Box::new(channel),
+            link,
+            rest: Box::new(Rest { start: ptr::null_mut(), header, layout, channel }),
         }
     }
 
     #[inline]
     pub(super) fn channel(&self) -> &Channel {
-        &self.channel
+        &self.rest.channel
     }
 
     /// # Panics
@@ -155,11 +131,11 @@ impl FrameWriter {
     #[inline]
     pub(super) fn channel_mut(&mut self) -> &mut Channel {
         assert!(!self.is_open(), "a channel is left alone while its frame is open");
-        &mut self.channel
+        &mut self.rest.channel
     }
 
     #[inline]
-    pub(super) fn is_open(&self) -> bool {
+    fn is_open(&self) -> bool {
         self.key != FrameKey::CLOSED
     }
 
@@ -176,68 +152,53 @@ impl FrameWriter {
         reserve: impl FnOnce(&mut Channel) -> Option<&mut [u8]>,
     ) {
         let Some(room) = reserve(self.channel_mut()) else { return };
-        let (header, anchors) = (spec.header, spec.slice_anchors.as_flattened());
-        room[Frame::HEADER..header.records_start()].copy_from_slice(anchors);
-        let room = room.as_mut_ptr_range();
-        (self.start, self.end) = (room.start, room.end);
-        self.cursor = self.start.wrapping_add(header.records_start());
-        self.last_anchor = match anchors {
-            [] => ptr::null_mut(),
-            _ => self.start.wrapping_add(Frame::HEADER).cast(),
-        };
-        self.stride = match spec.layout {
-            Layout::Fixed(size @ 1..) => (header.record_anchors() * ANCHOR + size) as u32,
-            _ => 0,
-        };
-        (self.key, self.header, self.count) = (spec.key, header, 0);
+        let FrameSpec { key, header, layout, slice_anchors } = spec;
+        room[Frame::HEADER..header.records_start()].copy_from_slice(slice_anchors.as_flattened());
+        let Range { start, end } = room.as_mut_ptr_range();
+        assert!(start.addr().is_multiple_of(ALIGN), "archives are aligned by their address");
+        (self.rest.start, self.rest.header, self.rest.layout) = (start, header, layout);
+        (self.key, self.cursor, self.end) = (key, start.wrapping_add(header.records_start()), end);
+        (self.anchor_bytes, self.count) = (header.record_anchors() * ANCHOR, 0);
+        if !slice_anchors.is_empty() {
+            self.last_anchor = start.wrapping_add(Frame::HEADER).cast();
+        }
     }
 
-    /// Adds a record to the frame, if it fits. `encode` writes its archive to the start of the room that it is given,
-    /// and returns the length. `layout` and the number of `anchors` must be those that the frame was opened for.
+    /// Adds a record to the frame if it fits, and leaves its anchors to the caller. `encode` writes the archive to the
+    /// start of the room that it is given, and returns the length. `layout` is the one that the frame was opened for.
     #[inline(always)]
     pub(super) fn append(
         &mut self,
         layout: Layout,
-        anchors: impl RecordAnchors,
         sender: TaskId,
         encode: impl FnOnce(&mut [u8]) -> Option<usize>,
-    ) -> Option<()> {
-        let (record, room) = (self.cursor, self.end.addr() - self.cursor.addr());
-        let anchor_bytes = anchors.count() * ANCHOR;
-        let (archive_at, archive_room) = match layout {
+    ) -> Option<NewRecord<'_>> {
+        let after_anchors = self.cursor.wrapping_add(self.anchor_bytes);
+        let archive = after_anchors.map_addr(|address| layout.archive_start(address, 0));
+        let room = match layout {
             Layout::Fixed(0) if self.count >= MAX_ZERO_SIZED_ITEMS || !self.is_open() => {
                 return None;
             }
-            Layout::Fixed(size) => (anchor_bytes + size <= room).then_some((anchor_bytes, size))?,
-            Layout::Variable => {
-                let offset = record.addr() - self.start.addr();
-                let archive_at = layout.archive_start(offset, anchors.count()) - offset;
-                (archive_at, room.checked_sub(archive_at)?)
-            }
+            Layout::Fixed(size) => (archive.addr() + size <= self.end.addr()).then_some(size)?,
+            Layout::Variable => self.end.addr().checked_sub(archive.addr())?,
         };
-        prefetch_for_write(record.wrapping_add(PREFETCH_BYTES));
-        // SAFETY: the record's prefix and the archive's room lie between `cursor` and `end`, as just checked, and the
-        // two do not overlap. The prefix is not empty if the frame is closed, so it is open.
-        let (prefix, archive) = unsafe {
-            (
-                &mut *ptr::slice_from_raw_parts_mut(record, archive_at),
-                &mut *ptr::slice_from_raw_parts_mut(record.add(archive_at), archive_room),
-            )
-        };
-        let len = encode(archive).filter(|&len| len <= archive_room)?;
-        let (anchor_room, length_room) = prefix.split_at_mut(anchor_bytes);
-        anchors.write(anchor_room.as_chunks_mut().0);
+        prefetch_ahead_of(archive);
+        // SAFETY: the room lies between `cursor` and `end`, as just checked. A writer with no open frame fails that
+        // check, since its `end` is null and every record but the one refused above has some length.
+        let len = encode(unsafe { slice::from_raw_parts_mut(archive, room) })
+            .filter(|&len| len <= room)?;
         if layout == Layout::Variable {
-            write_length(length_room, len as u32 | u32::from(sender.0) << 16);
-        }
-        if anchors.count() > 0 {
-            self.last_anchor = record.cast();
+            // SAFETY: this lies between `cursor` and the archive.
+            let field = unsafe {
+                slice::from_raw_parts_mut(after_anchors, archive.addr() - after_anchors.addr())
+            };
+            write_length(field, len as u32 | u32::from(sender.0) << 16);
         }
         if matches!(layout, Layout::Variable | Layout::Fixed(0)) {
             self.count += 1;
         }
-        self.cursor = record.wrapping_add(archive_at + len);
-        Some(())
+        self.cursor = archive.wrapping_add(len);
+        Some(NewRecord { after_anchors: after_anchors.cast(), writer: self })
     }
 
     /// Adds as many of `signals` as fit to a frame of signals, and returns the rest.
@@ -246,7 +207,7 @@ impl FrameWriter {
         let room = (self.end.addr() - self.cursor.addr()) / ANCHOR;
         let (taken, rest) = signals.split_at(signals.len().min(room));
         for line in (0..size_of_val(taken)).step_by(CACHE_LINE) {
-            prefetch_for_write(self.cursor.wrapping_add(PREFETCH_BYTES + line));
+            prefetch_ahead_of(self.cursor.wrapping_add(line));
         }
         // SAFETY: that many fit between `cursor` and `end`. A copy of nothing may have a null target.
         unsafe {
@@ -257,7 +218,7 @@ impl FrameWriter {
         rest
     }
 
-    /// Adds `ack` to the edge of the frame's latest tuple if that is in the same tree, and otherwise gives it back.
+    /// Adds `ack` to the edge of a recent tuple of the frame if that is in the same tree, and otherwise gives it back.
     /// Whoever acks that tuple then delivers this ack too.
     #[inline(always)]
     pub(super) fn fold_ack(&mut self, ack: Anchor) -> Result<(), Anchor> {
@@ -274,20 +235,121 @@ impl FrameWriter {
     /// Completes the open frame and returns its length, for the caller to commit. `None` if there is no frame, or
     /// if it is empty because its first tuple turned out not to fit.
     #[inline]
-    pub(super) fn close(&mut self) -> Option<usize> {
+    pub(super) fn close(&mut self, parent: &mut Parent) -> Option<usize> {
         if !self.is_open() {
             return None;
         }
-        let (start, len) = (self.start, self.cursor.addr() - self.start.addr());
+        parent.take_back_edge();
+        let Rest { start, header, layout, .. } = *self.rest;
+        let len = self.cursor.addr() - start.addr();
         self.key = FrameKey::CLOSED;
-        [self.start, self.cursor, self.end] = [ptr::null_mut(); 3];
+        [self.rest.start, self.cursor, self.end] = [ptr::null_mut(); 3];
         self.last_anchor = ptr::null_mut();
-        let record_bytes = (len - self.header.records_start()) as u32;
-        let count = record_bytes.checked_div(self.stride).unwrap_or(self.count);
+        let count = match layout {
+            Layout::Fixed(size @ 1..) => {
+                (len - header.records_start()) as u32 / (self.anchor_bytes + size) as u32
+            }
+            _ => self.count,
+        };
         // SAFETY: this is the frame, whose reservation is still open.
-        let frame = unsafe { &mut *ptr::slice_from_raw_parts_mut(start, len) };
-        Frame::write_header(frame, self.header, count);
+        Frame::write_header(unsafe { slice::from_raw_parts_mut(start, len) }, header, count);
         (count > 0).then_some(len)
+    }
+}
+
+/// A record whose anchors, if its frame has any, are yet to be written.
+pub(super) struct NewRecord<'a> {
+    /// The end of the writer's `anchor_bytes` of room in its open frame.
+    after_anchors: *mut AnchorBytes,
+    writer: &'a mut FrameWriter,
+}
+
+impl NewRecord<'_> {
+    #[inline(always)]
+    pub(super) fn link(&self) -> LinkId {
+        self.writer.link
+    }
+
+    #[inline(always)]
+    pub(super) fn has_anchors(&self) -> bool {
+        self.writer.anchor_bytes > 0
+    }
+
+    /// # Panics
+    /// Unless there are as many as the frame was opened for.
+    #[inline(always)]
+    pub(super) fn anchor(self, anchors: &[AnchorBytes]) {
+        assert!(
+            size_of_val(anchors) == self.writer.anchor_bytes,
+            "a frame's key fixes its number of anchors"
+        );
+        let room = self.after_anchors.wrapping_sub(anchors.len());
+        // SAFETY: the record has room for that many.
+        unsafe { room.copy_from_nonoverlapping(anchors.as_ptr(), anchors.len()) };
+        if !anchors.is_empty() {
+            self.writer.last_anchor = room;
+        }
+    }
+
+    /// Makes the record the heir of `parent`, which has to be the one that this writer is closed with.
+    #[inline(always)]
+    pub(super) fn inherit(self, parent: &mut Parent) {
+        if self.has_anchors() {
+            parent.take_back_edge();
+            parent.heir = self.after_anchors.wrapping_sub(1);
+            // SAFETY: the record has room for an anchor.
+            unsafe { parent.heir.write(parent.anchor) };
+        }
+    }
+}
+
+/// The tuple that a basic bolt is executing, if that is in one tree.
+///
+/// Its latest child is its *heir*, and travels with the parent's own edge. Acking the heir then acks the parent, so a
+/// chain of bolts draws no edges and sends no acks but the last. The tree must not complete before the parent has,
+/// though. So the parent takes back a piece of the edge when it has another child, when it fails, and before any frame is
+/// closed.
+pub(crate) struct Parent {
+    /// Its edge is what the parent's ack has to carry, unless it has an heir.
+    anchor: AnchorBytes,
+    /// Null, or an anchor in an open frame of the same outbox. Closing any of those frames clears it.
+    heir: *mut AnchorBytes,
+}
+
+// SAFETY: the pointer leads into a frame of the outbox that it is a part of.
+unsafe impl Send for Parent {}
+
+impl Parent {
+    pub(super) fn new() -> Self {
+        Self { anchor: Anchor::NONE.to_bytes(), heir: ptr::null_mut() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn begin(&mut self, anchor: AnchorBytes) {
+        self.anchor = anchor;
+    }
+
+    /// It has succeeded. Returns its ack, unless an heir carries that.
+    #[inline(always)]
+    pub(crate) fn succeed(&mut self) -> Option<Anchor> {
+        std::mem::replace(&mut self.heir, ptr::null_mut())
+            .is_null()
+            .then(|| Anchor::from_bytes(&self.anchor))
+    }
+
+    /// Its anchor, with an edge that no child carries and that the tree cannot complete without.
+    pub(crate) fn own_anchor(&mut self) -> &mut AnchorBytes {
+        self.take_back_edge();
+        &mut self.anchor
+    }
+
+    #[inline(always)]
+    fn take_back_edge(&mut self) {
+        // SAFETY: by the invariant of `heir`. Nobody else can see that frame yet.
+        if let Some(heir) = unsafe { self.heir.as_mut() } {
+            let [kept, taken] = Anchor::from_bytes(heir).split();
+            (*heir, self.anchor, self.heir) = (kept.to_bytes(), taken.to_bytes(), ptr::null_mut());
+        }
     }
 }
 
@@ -312,12 +374,12 @@ fn write_length(room: &mut [u8], length: u32) {
 /// A line that the consumer read a lap ago must be taken back from its cache, and stores queue up behind that. A
 /// writer that hints well ahead has many lines on their way at once.
 #[inline(always)]
-fn prefetch_for_write(address: *const u8) {
+fn prefetch_ahead_of(address: *const u8) {
     // The intrinsic would only fetch for reading, unless the user's build names a CPU.
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: a prefetch has no effect that a program can see, whatever the address.
     unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        std::arch::asm!("prefetchw [{} + {}]", in(reg) address.addr(), const PREFETCH_BYTES, options(nomem, nostack, preserves_flags));
     }
     let _ = address;
 }

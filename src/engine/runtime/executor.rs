@@ -70,13 +70,14 @@ impl Executor {
     /// Makes and opens the components, on the calling thread.
     pub(crate) fn open(seed: ExecutorSeed, run: Arc<RunState>) -> Self {
         let ExecutorSeed { bell, parker, mut outbox, tasks, families, network, .. } = seed;
-        let tasks: Vec<_> = tasks
+        let mut tasks: Vec<_> = tasks
             .into_iter()
             .map(|task| {
                 let links = families[task.family].subscribers.len() as u32;
-                Some(Task::open(task, links, &mut outbox))
+                Some(Task::new(task, links, &mut outbox))
             })
             .collect();
+        tasks.iter_mut().flatten().for_each(|task| task.open(&mut outbox));
         let (live_tasks, awake) = (tasks.len(), vec![u64::MAX; tasks.len().div_ceil(64)]);
         let (mode, now) = (run.mode(), run.clock.now());
         Self {

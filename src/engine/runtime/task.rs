@@ -12,7 +12,7 @@ use crate::engine::flow::{Bell, Inlet, Outbox, TaskWaker};
 use crate::engine::plan::Problem;
 use crate::engine::run::Mode;
 
-/// A turn's budget of tuples adapts so that it lasts about this long: enough to pay for its flush, and
+/// A turn's budget of tuples adapts so that it lasts about this long: enough to pay for publishing its output, and
 /// little enough that its neighbours and its own output do not wait.
 const TARGET_TURN: Duration = Duration::from_micros(50);
 /// A turn reads no clock, so this is how often a timer ends those whose tuples have turned slow.
@@ -98,10 +98,10 @@ impl TurnState {
 
 impl Task {
     /// For a task that sends to that many `links`.
-    pub(super) fn open(seed: TaskSeed, links: u32, outbox: &mut Outbox) -> Self {
+    pub(super) fn new(seed: TaskSeed, links: u32, outbox: &mut Outbox) -> Self {
         let (context, bell) = (&seed.context, Arc::clone(&seed.waker.bell));
         let tick = context.component().options.tick;
-        let mut task = Self {
+        let task = Self {
             has_siblings: context.run.has_siblings(context.task_id()),
             state: TurnState {
                 collector: Collector::new(context.clone(), outbox, Arc::clone(&bell)),
@@ -122,7 +122,6 @@ impl Task {
             seed,
         };
         task.state.collector.counters.watch(task.seed.inlets.iter().map(Inlet::junction));
-        task.make_component(outbox);
         task
     }
 
@@ -131,7 +130,8 @@ impl Task {
         self.seed.family
     }
 
-    fn make_component(&mut self, outbox: &mut Outbox) {
+    /// Makes the component and opens it.
+    pub(super) fn open(&mut self, outbox: &mut Outbox) {
         let TaskSeed { factory, context, .. } = &self.seed;
         let opened = context.unpinned(|| {
             let Some(made) = factory.make(context) else { return Ok(()) };
@@ -205,7 +205,7 @@ impl Task {
         Status::Worked
     }
 
-    /// The bookkeeping after a turn that worked. It follows the flush, to stay off the tuples' path.
+    /// The bookkeeping after a turn that worked. It follows the publishing, to stay off the tuples' path.
     pub(super) fn review(&mut self, now: Instant) {
         let turn_took = self.state.collector.book_time(now);
         if self.state.collector.is_blocked() {
@@ -257,7 +257,7 @@ impl Task {
             tracing::warn!(task = ?self.seed.context, %failure, "restarting the component");
             self.state.collector.counts.restarts += 1;
             self.state.collector.set_paused(false);
-            self.make_component(outbox);
+            self.open(outbox);
         }
     }
 

@@ -6,7 +6,7 @@ use rkyv::util::AlignedVec;
 
 use crate::engine::ack::{AnchorBytes, Mailbox, Signal};
 use crate::engine::base::Failure;
-use crate::engine::component::{Collector, EmitError};
+use crate::engine::component::Collector;
 use crate::engine::flow::{Cursor, Frame, Interrupt, Outbox};
 use crate::engine::run::Mode;
 
@@ -43,7 +43,7 @@ impl Turn<'_> {
     /// Books tuples that a bolt executed.
     #[inline]
     pub(super) fn account(&mut self, executed: u32) {
-        self.budget -= executed;
+        self.budget = self.budget.saturating_sub(executed);
         self.worked = true;
         self.collector.counts.executed += u64::from(executed);
         self.collector.counts.acked += u64::from(executed - std::mem::take(&mut self.unacked));
@@ -58,8 +58,7 @@ impl Turn<'_> {
         failure: Failure,
     ) -> Result<(), Failure> {
         // Where several tuples had a hand in it, each might succeed in other company.
-        let is_permanent = (tuples, anchors.len()) == (1, 1)
-            && failure.cause().downcast_ref().is_some_and(EmitError::is_permanent);
+        let is_permanent = (tuples, anchors.len()) == (1, 1) && self.collector.must_recur(&failure);
         let outcome = self.collector.note_failure(failure);
         let signal = if is_permanent { Signal::FailPermanently } else { Signal::Fail };
         self.collector.fail(self.outbox, tuples, anchors, signal);

@@ -93,8 +93,9 @@ impl<'a, T: Tuple> Input<'a, T> {
     /// The archived value, for as long as the input lives.
     #[inline]
     pub fn archived(self) -> &'a T::Archived {
-        // SAFETY: by the invariant of `bytes`.
-        unsafe { rkyv::access_unchecked(self.bytes) }
+        let root = if T::FIXED_SIZE { 0 } else { self.bytes.len() - size_of::<T::Archived>() };
+        // SAFETY: by the invariant of `bytes`. An archive ends with its root.
+        unsafe { rkyv::api::access_pos_unchecked(self.bytes, root) }
     }
 
     /// The archive.
@@ -177,7 +178,12 @@ impl<T: Tuple> Key for Input<'_, T> {
 unsafe impl<T: Tuple> AsTuple<T> for Input<'_, T> {
     #[inline]
     fn encode(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
-        encoder.write(self.bytes)
+        // With a length that the compiler knows, the copy needs no call.
+        encoder.write(if T::FIXED_SIZE {
+            &self.bytes[..size_of::<T::Archived>()]
+        } else {
+            self.bytes
+        })
     }
 
     #[inline]

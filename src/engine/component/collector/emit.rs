@@ -1,15 +1,19 @@
 //! A tuple's way from `emit` into its links.
 //!
 //! There are three ways, each slower and rarer than the one before. Nearly every tuple is appended to a frame that is
-//! already open. The first of a frame opens it. A tuple that goes to several links, has several anchors or finds no
+//! already open. The first of a frame opens it. A tuple that takes several routes, has several anchors or finds no
 //! room is *staged*: serialized aside, and then copied.
+
+use std::cell::Cell;
 
 use super::Collector;
 use crate::engine::ack::{Anchor, Anchoring};
 use crate::engine::base::TaskId;
 use crate::engine::component::outlet::{Outlet, Route, Shortcut};
 use crate::engine::component::{EmitError, TaskContext};
-use crate::engine::flow::{FrameHeader, FrameKey, FrameSpec, Layout, LinkId, Outbox, Record};
+use crate::engine::flow::{
+    AimedOutbox, FrameHeader, FrameKey, FrameSpec, Layout, LinkId, MAX_FRAME_BYTES, Outbox, Record,
+};
 use crate::engine::plan::Grouping;
 use crate::engine::tuple::{AsTuple, Tuple};
 
@@ -21,22 +25,50 @@ pub(crate) struct Address<'a> {
     pub(crate) link: LinkId,
     /// Of the frames that it may join in place.
     pub(crate) key: FrameKey,
-    pub(crate) anchoring: Anchoring<'a>,
+    pub(crate) parents: Parents<'a>,
+}
+
+/// Whose children an emitter's tuples are.
+#[derive(Clone, Copy)]
+pub(crate) enum Parents<'a> {
+    /// The outbox's [`parent`](Outbox::parent).
+    Executing,
+    Given(Anchoring<'a>),
+}
+
+impl Parents<'_> {
+    /// The one anchor or none that each child has. `None` if that takes more than a glance.
+    #[inline(always)]
+    pub(crate) fn anchors_per_child(self) -> Option<usize> {
+        match self {
+            Self::Given(Anchoring::None) => Some(0),
+            Self::Executing | Self::Given(Anchoring::Tree { .. }) => Some(1),
+            Self::Given(Anchoring::Parent(_) | Anchoring::Parents(_)) => None,
+        }
+    }
+
+    /// For the ways that have no use for an heir.
+    pub(crate) fn as_anchoring<R>(
+        self,
+        outbox: &mut Outbox,
+        visit: impl FnOnce(&mut Outbox, Anchoring) -> R,
+    ) -> R {
+        if let Self::Given(anchoring) = self {
+            return visit(outbox, anchoring);
+        }
+        let (root, children) =
+            (Anchor::from_bytes(outbox.parent().own_anchor()).root, Cell::new(0));
+        let result = visit(outbox, Anchoring::Tree { root, children: &children });
+        let own = outbox.parent().own_anchor();
+        *own = Anchor::from_bytes(own).with_children(children.get()).to_bytes();
+        result
+    }
 }
 
 impl Collector {
     #[inline(always)]
     pub(crate) fn shortcut(&mut self, outlet: u16) -> Shortcut {
         self.outlets.get(outlet).shortcut
-    }
-
-    #[inline(always)]
-    pub(crate) fn pick<T: Tuple>(
-        &mut self,
-        shortcut: &Shortcut,
-        value: &impl AsTuple<T>,
-    ) -> LinkId {
-        shortcut.pick(&mut self.outlets, value)
     }
 
     /// Whether that many tuples of one parent should travel as a slice.
@@ -58,34 +90,37 @@ impl Collector {
         }
     }
 
-    /// Serializes `value` into the link's open frame, if that has the key and room.
+    /// Serializes `value` into its link's open frame. The link comes back if that has another key or no room.
     #[inline(always)]
     pub(crate) fn append<T: Tuple>(
         &mut self,
-        outbox: &mut Outbox,
-        Address { link, key, anchoring, .. }: Address,
-        sender: TaskId,
+        outbox: &mut AimedOutbox,
+        shortcut: &Shortcut,
+        (key, parents): (FrameKey, &Parents),
         value: &impl AsTuple<T>,
-    ) -> Option<()> {
-        let child = match anchoring {
-            Anchoring::Tree { root, children } if !key.is_slice() => {
-                Some((Anchor { root, edge: self.random.edge() }, children))
-            }
-            _ => None,
-        };
-        let anchor = child.map(|(anchor, _)| anchor);
-        outbox.append(link, key, anchor, sender, value, self.max_tuple_bytes)?;
-        if let Some((anchor, children)) = child {
-            children.set(children.get() ^ anchor.edge);
-            self.last_link = link;
-        }
+    ) -> Result<(), LinkId> {
+        outbox.append(
+            #[inline(always)]
+            || shortcut.pick(&mut self.outlets, value),
+            (key, shortcut.sender),
+            (value, self.max_tuple_bytes),
+            #[inline(always)]
+            |link| {
+                let Parents::Given(Anchoring::Tree { root, children }) = *parents else {
+                    return None;
+                };
+                let edge = self.random.edge();
+                children.set(children.get() ^ edge);
+                self.last_link = link;
+                Some(Anchor { root, edge })
+            },
+        )?;
         self.counts.emitted += 1;
-        Some(())
+        Ok(())
     }
 
     /// Emits a tuple that the inlined part of `emit` has not appended.
-    #[cold]
-    #[inline(never)]
+    #[inline]
     pub(crate) fn emit_elsewhere<T: Tuple>(
         &mut self,
         outbox: &mut Outbox,
@@ -93,26 +128,39 @@ impl Collector {
         value: &impl AsTuple<T>,
     ) -> Result<(), EmitError> {
         let Outlet { shortcut, routes, .. } = self.outlets.get(address.outlet);
-        let Shortcut { header, sender, .. } = *shortcut;
+        let shortcut @ Shortcut { header, .. } = *shortcut;
         if address.link == LinkId::NOWHERE
             && let [route] = &mut routes[..]
             && let Some(link) = route.pick(value)
         {
             address.link = link;
-            if self.append(outbox, address, sender, value).is_some() {
+            if self
+                .append(
+                    &mut outbox.aim(address.link),
+                    &shortcut,
+                    (address.key, &address.parents),
+                    value,
+                )
+                .is_ok()
+            {
                 return Ok(());
             }
         }
         let (layout, size) = (Layout::of::<T>(), size_of::<T::Archived>());
-        let header =
-            header.with_anchors(matches!(address.anchoring, Anchoring::Tree { .. }).into());
-        // No frame of a type that is too large is ever opened, so `append` need not check a fixed size.
-        if address.link != LinkId::NOWHERE
-            && address.key == FrameKey::of(header)
-            && size <= self.max_tuple_bytes
-        {
+        let header = header.with_anchors(address.parents.anchors_per_child().unwrap_or(0));
+        // A type that may be too large, for the run or for a mixed frame, is left to the checks of staging.
+        let fits = size <= self.max_tuple_bytes.min(MAX_FRAME_BYTES);
+        if address.link != LinkId::NOWHERE && address.key == FrameKey::of(header) && fits {
             outbox.open_if_room(address.link, FrameSpec::plain(header, layout), size);
-            if self.append(outbox, address, sender, value).is_some() {
+            if self
+                .append(
+                    &mut outbox.aim(address.link),
+                    &shortcut,
+                    (address.key, &address.parents),
+                    value,
+                )
+                .is_ok()
+            {
                 return Ok(());
             }
         }
@@ -144,9 +192,11 @@ impl Collector {
     ) -> Result<(), EmitError> {
         let (mut staging, limit) = (std::mem::take(&mut outbox.staging), self.max_tuple_bytes);
         let emitted = match staging.encode(value, limit) {
-            Ok(archive) => self
-                .find_targets(outbox, address, value, archive)
-                .and_then(|()| self.copy_to_targets(outbox, address, archive)),
+            Ok(archive) => self.find_targets(outbox, address, value, archive).and_then(|()| {
+                address.parents.as_anchoring(outbox, |outbox, anchoring| {
+                    self.copy_to_targets(outbox, address, anchoring, archive)
+                })
+            }),
             Err(error) if error.is_too_large() => Err(EmitError::TooLarge { limit }),
             Err(error) => Err(EmitError::Unserializable(error.to_string())),
         };
@@ -191,11 +241,16 @@ impl Collector {
         &mut self,
         outbox: &mut Outbox,
         address: Address,
+        anchoring: Anchoring,
         archive: &[u8],
     ) -> Result<(), EmitError> {
         let limit = self.context.run.config.max_spill_bytes;
-        if self.targets.iter().any(|&link| outbox.spilled(link) > limit) {
-            return Err(EmitError::SpillFull { limit });
+        for link in &self.targets {
+            let spilled = outbox.spilled(*link);
+            self.shares_a_spill |= spilled > limit / 64 && !self.blocked_on.contains(link);
+            if spilled > limit {
+                return Err(EmitError::SpillFull { limit });
+            }
         }
         let Outlet { shortcut: Shortcut { header, sender, .. }, layout, .. } =
             *self.outlets.get(address.outlet);
@@ -210,8 +265,7 @@ impl Collector {
                 continue;
             }
             let anchors = &mut self.anchors;
-            address
-                .anchoring
+            anchoring
                 .anchor_child(&mut self.random, anchors)
                 .map_err(|_| EmitError::TooManyAnchors)?;
             if is_slice {

@@ -7,7 +7,7 @@ use std::any::TypeId;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(super) use emit::Address;
+pub(super) use emit::{Address, Parents};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
@@ -44,6 +44,8 @@ pub(crate) struct Collector {
     pub(crate) has_subscribers: bool,
     /// The links whose spills this task has added to, and waits for.
     blocked_on: IndexSet<LinkId, RandomState>,
+    /// In this turn it has met a spill to which other tasks had added much.
+    shares_a_spill: bool,
     outlets: Outlets,
     max_tuple_bytes: usize,
     random: Random,
@@ -75,6 +77,7 @@ impl Collector {
             finishes_later: false,
             has_subscribers: streams.any(|stream| graph.subscribers(stream).next().is_some()),
             blocked_on: IndexSet::default(),
+            shares_a_spill: false,
             outlets: Outlets::new(&context, outbox),
             max_tuple_bytes: context.run.config.max_tuple_bytes,
             random: Random::new(context.run.next_seed()),
@@ -99,6 +102,7 @@ impl Collector {
 
     #[inline]
     pub(crate) fn end_turn(&mut self, outbox: &mut Outbox) {
+        self.shares_a_spill = false;
         if !self.acks.is_empty() {
             // An ack for no tree pushes the last real one out. A full batch is never left, so there is room.
             self.acks.push(Anchor::NONE);

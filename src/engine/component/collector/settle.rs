@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use crate::engine::ack::{Anchor, AnchorBytes, Anchoring, Mailbox, RootId, Signal};
 use crate::engine::base::Failure;
 use crate::engine::component::Collector;
+use crate::engine::component::EmitError;
 use crate::engine::flow::{Frame, LinkId, Outbox};
 
 impl Collector {
@@ -63,6 +64,14 @@ impl Collector {
         self.counts.dropped += if anchors.is_empty() { tuples.into() } else { 0 };
         for anchor in anchors {
             self.signal(outbox, signal, Anchor::from_bytes(anchor).root);
+        }
+    }
+
+    /// Whether the same input would meet `failure` again.
+    pub(crate) fn must_recur(&self, failure: &Failure) -> bool {
+        match failure.cause().downcast_ref() {
+            Some(EmitError::SpillFull { .. }) => !self.shares_a_spill,
+            error => error.is_some_and(EmitError::is_permanent),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::Delivery;
-use crate::engine::ack::{Anchor, Anchoring, Lineage, Part, RootId};
+use crate::engine::ack::{Anchor, Anchoring, Lineage, Part};
 use crate::engine::base::{Failure, guard};
 use crate::engine::component::{BasicBolt, Emitter};
 use crate::engine::flow::{Interrupt, Tuples};
@@ -22,17 +22,19 @@ pub(super) fn execute<B: BasicBolt<T>, T: Tuple>(
         _ => (tuples.peek_anchors(), tuples.first(1)),
     };
     let parent = Lineage { anchors: common, children: &children };
-    let anchoring = match own_anchors {
-        1 => Anchoring::Tree { root: RootId::NONE, children: &children },
-        _ => Anchoring::to(&parent),
+    let mut out = match own_anchors {
+        1 => Emitter::for_executing(turn.collector, turn.outbox),
+        _ => Emitter::new(turn.collector, turn.outbox, Anchoring::to(&parent)),
     };
-    let (mut out, offered) = (Emitter::new(turn.collector, turn.outbox, anchoring), these.len());
+    let offered = these.len();
     if header.is_slice() {
         out.slice_if_worthwhile(offered);
     }
 
-    let own_part = (own_anchors == 1).then_some(frame.part);
-    let outcome = execute_each(bolt, &mut these, &mut out, (own_part, &children), turn.interrupt);
+    let outcome = match own_anchors {
+        1 => execute_each::<B, T, true>(bolt, &mut these, &mut out, &frame.part, turn.interrupt),
+        _ => execute_each::<B, T, false>(bolt, &mut these, &mut out, &frame.part, turn.interrupt),
+    };
     if own_anchors > 1 {
         tuples.pass(1)
     } else {
@@ -46,51 +48,48 @@ pub(super) fn execute<B: BasicBolt<T>, T: Tuple>(
             turn.collector.ack(turn.outbox, anchor.with_children(children.get()));
         }
     }
-    outcome.or_else(|(failure, own)| {
-        let own = own.map(Anchor::to_bytes);
+    outcome.or_else(|failure| {
+        let own = (own_anchors == 1).then(|| *turn.outbox.parent().own_anchor());
         turn.fail(1, own.as_ref().map_or(common, std::slice::from_ref), failure)
     })
 }
 
-/// Executes tuples until one fails or the turn is interrupted. If each has one anchor of its own, `own_part` is the
-/// part of its edge that this task has to ack, and an error comes with the anchor.
+/// Executes tuples until one fails or the turn is interrupted. With `HAS_OWN_ANCHOR`, each has one anchor, of whose edge
+/// this task has to ack `part`.
 #[inline(never)]
-fn execute_each<B: BasicBolt<T>, T: Tuple>(
+fn execute_each<B: BasicBolt<T>, T: Tuple, const HAS_OWN_ANCHOR: bool>(
     bolt: &mut B,
     tuples: &mut Tuples<T>,
     out: &mut Emitter<B::Output>,
-    (own_part, children): (Option<Part>, &Cell<u64>),
+    part: &Part,
     interrupt: &Interrupt,
-) -> Result<(), (Failure, Option<Anchor>)> {
-    let (mut rest, mut outcome) = (*tuples, Ok(()));
-    let shared_part = own_part.filter(|part| !part.is_whole());
-    for tuple in rest.by_ref() {
-        let mut anchor = None;
-        if let (Some(_), [whole, ..]) = (own_part, tuple.anchors) {
-            let whole = Anchor::from_bytes(whole);
-            let own = shared_part.map_or(whole, |part| part.of(whole));
-            out.move_to_tree(own.root);
-            // The ack is the tuple's own edge and those of its children, all in one.
-            children.set(own.edge);
-            anchor = Some(own);
+) -> Result<(), Failure> {
+    let mut rest = if HAS_OWN_ANCHOR { tuples.with_one_anchor() } else { *tuples };
+    let is_whole = part.is_whole();
+    let outcome = loop {
+        let Some(tuple) = rest.next() else { break Ok(()) };
+        if let (true, &[whole]) = (HAS_OWN_ANCHOR, tuple.anchors) {
+            out.outbox.parent().begin(whole);
+            if !is_whole {
+                out.outbox.parent().begin(part.of(Anchor::from_bytes(&whole)).to_bytes());
+            }
         }
         if !T::FIXED_SIZE {
             out.collector.mixed_sender = tuple.sender;
         }
-        if let Err(failure) = guard(
+        if let failed @ Err(_) = guard(
             #[inline(always)]
             || bolt.execute(tuple.input, out),
         ) {
-            outcome = Err((failure, anchor));
-            break;
+            break failed;
         }
-        if let Some(Anchor { root, .. }) = anchor {
-            out.collector.ack(out.outbox, Anchor { root, edge: children.get() });
+        if HAS_OWN_ANCHOR && let Some(ack) = out.outbox.parent().succeed() {
+            out.collector.ack(&mut out.outbox, ack);
         }
         if interrupt.is_raised() {
-            break;
+            break Ok(());
         }
-    }
+    };
     *tuples = rest;
     outcome
 }

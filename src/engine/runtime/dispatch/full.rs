@@ -43,7 +43,8 @@ pub(super) fn execute<B: Bolt<T>, T: Tuple>(
         match (verdict, anchors, returned) {
             (Some(Signal::Ack), [], Ok(())) => {}
             (Some(Signal::Ack), [anchor], Ok(())) => {
-                out.collector.ack(out.outbox, Anchor::from_bytes(anchor).with_children(children));
+                out.collector
+                    .ack(&mut out.outbox, Anchor::from_bytes(anchor).with_children(children));
             }
             (_, _, returned) => {
                 outcome = turn.settle(verdict, anchors, children, returned);

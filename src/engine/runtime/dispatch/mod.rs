@@ -1,5 +1,5 @@
 //! Handing a frame's tuples to a bolt. This is compiled once per bolt and input type, so dynamic dispatch is paid per
-//! frame. Each kind of bolt has one loop with one call of `execute`, which lets the compiler inline it.
+//! frame.
 
 mod basic;
 mod full;
@@ -23,6 +23,9 @@ use crate::engine::tuple::{Input, MAX_ZERO_SIZED_ITEMS, Tuple};
     note = "implement `BasicBolt<{T}>`, `Bolt<{T}>` or `SliceBolt<{T}>` for it, or subscribe to another stream"
 )]
 pub trait Accepts<T: Tuple, Kind>: Component {
+    #[doc(hidden)]
+    const TAKES_SLICES: bool = false;
+
     /// Executes one tuple, for a bolt that wraps this one.
     #[doc(hidden)]
     fn accept(
@@ -94,6 +97,8 @@ impl<T: Tuple, B: Bolt<T>> Accepts<T, kind::Full> for B {
 }
 
 impl<T: Tuple, B: SliceBolt<T>> Accepts<T, kind::Slices> for B {
+    const TAKES_SLICES: bool = true;
+
     fn accept(
         &mut self,
         input: Input<T>,
@@ -112,7 +117,7 @@ impl<T: Tuple, B: SliceBolt<T>> Accepts<T, kind::Slices> for B {
 }
 
 /// Executes `frame`, a frame of `T`, from `cursor` until it ends, the budget is spent or the turn is
-/// interrupted. An error ends the task.
+/// interrupted, but at least one tuple: taps have already been shown the frame. An error ends the task.
 pub(crate) fn consume<B: Accepts<T, Kind>, T: Tuple, Kind>(
     bolt: &mut dyn Any,
     frame: &Frame,
@@ -123,14 +128,16 @@ pub(crate) fn consume<B: Accepts<T, Kind>, T: Tuple, Kind>(
     if size_of::<T::Archived>() == 0 && frame.count > MAX_ZERO_SIZED_ITEMS {
         turn.reject(frame, cursor, &format!("it has more than {MAX_ZERO_SIZED_ITEMS} tuples"));
     }
-    while cursor.read < frame.count && turn.may_go_on() {
+    while cursor.read < frame.count {
+        // A slice bolt's cost may be that of the call, so a small budget must not make its slices small.
+        let max = if B::TAKES_SLICES { u32::MAX } else { turn.budget };
         // SAFETY: frames come from an inlet, which aligns them and keeps a cursor for each. Only an `Emitter<T>` in
         // this process writes trusted frames of this stream, whose type `build` found to be `T`.
         #[expect(unsafe_code)]
         let tuples = unsafe {
             match frame.header.is_trusted() {
-                true => Ok(Tuples::trusted(frame, *cursor, turn.budget)),
-                false => Tuples::validated(frame, cursor, turn.budget),
+                true => Ok(Tuples::trusted(frame, *cursor, max)),
+                false => Tuples::validated(frame, cursor, max),
             }
         };
         match tuples {
@@ -152,6 +159,9 @@ pub(crate) fn consume<B: Accepts<T, Kind>, T: Tuple, Kind>(
             Err(Unreadable::Truncated) => {
                 turn.reject(frame, cursor, "it is shorter than its header says")
             }
+        }
+        if !turn.may_go_on() {
+            break;
         }
     }
     Ok(())

@@ -9,8 +9,8 @@ use crate::engine::component::{Emitter, Slice, SliceBolt};
 use crate::engine::flow::Tuples;
 use crate::engine::tuple::Tuple;
 
-/// What a slice emits is in all its trees, and a bolt downstream may have to repeat them for every tuple. So for a bolt
-/// with subscribers, a slice ends where it has this many.
+/// What a call emits is in all the trees of its tuples, and a bolt downstream may have to repeat them for every tuple. So for a bolt
+/// with subscribers, a call's tuples end where they are in this many.
 const MAX_TREES: usize = 64;
 
 pub(super) fn execute<B: SliceBolt<T>, T: Tuple>(

@@ -3,6 +3,7 @@
 mod access_log;
 mod acking;
 mod back_pressure;
+mod bounds;
 mod building;
 mod drawing;
 mod executors;
@@ -12,6 +13,7 @@ mod groupings;
 mod handles;
 mod life_cycle;
 mod metrics;
+mod slices;
 mod support;
 mod tuples;
 mod word_count;

@@ -23,7 +23,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..1000;
 const FAILURES_SHOWN: usize = 30;
 
 /// What the default seeds must all bring about, or some checks would have nothing to judge.
-const EXPECTED_EVENTS: [&str; 20] = [
+const EXPECTED_EVENTS: [&str; 22] = [
     "batch committed",
     "bolt failed",
     "bolt panicked",
@@ -39,6 +39,8 @@ const EXPECTED_EVENTS: [&str; 20] = [
     "root stopped",
     "root timed out",
     "send buffer full",
+    "slice emitted",
+    "slice failed",
     "store unavailable",
     "tuples lost in transit",
     "worker frozen",
@@ -50,9 +52,10 @@ fn simulate(seed: u64, is_traced: bool) -> Record {
     let scene = Scene::new(seed, is_traced);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         let settings = Settings::draw(&scene);
+        let has_slices = seed % 3 == 2;
         let workload = match seed % 4 {
-            0 => trees::draw::<u32>(&scene, settings),
-            1 | 2 => trees::draw::<String>(&scene, settings),
+            0 => trees::draw::<u32>(&scene, settings, has_slices),
+            1 | 2 => trees::draw::<String>(&scene, settings, has_slices),
             _ => trident::draw(&scene, settings),
         };
         World::new(&scene, settings, workload).run();

@@ -1,14 +1,21 @@
 //! A bolt that passes tuples on or joins them, and in the storm fails, panics, pauses and acks late.
 
+use std::marker::PhantomData;
 use std::panic::resume_unwind;
 use std::time::Duration;
 
 use microburst::prelude::*;
+use microburst::{Slice, SliceBolt};
 
 use super::item::{Filler, Item, Post};
 use super::plan::Habits;
 
-pub(super) struct Relay<F: Filler> {
+/// Which of the three bolt traits a relay implements.
+pub(super) struct WithReceipts;
+pub(super) struct Basic;
+pub(super) struct BySlices;
+
+pub(super) struct Relay<F: Filler, Kind> {
     post: Post<F>,
     habits: Habits,
     /// The tuples of the batch, and their receipts.
@@ -16,11 +23,19 @@ pub(super) struct Relay<F: Filler> {
     receipts: Vec<DetachedReceipt>,
     /// Tuples to ack only after their trees have timed out.
     overdue: Vec<(Duration, u64, DetachedReceipt)>,
+    _kind: PhantomData<Kind>,
 }
 
-impl<F: Filler> Relay<F> {
+impl<F: Filler, Kind> Relay<F, Kind> {
     pub(super) fn new(post: Post<F>, habits: Habits) -> Self {
-        Self { post, habits, serials: Vec::new(), receipts: Vec::new(), overdue: Vec::new() }
+        Self {
+            post,
+            habits,
+            serials: Vec::new(),
+            receipts: Vec::new(),
+            overdue: Vec::new(),
+            _kind: PhantomData,
+        }
     }
 
     fn strikes(&self, fault: &'static str) -> bool {
@@ -38,6 +53,7 @@ impl<F: Filler> Relay<F> {
         match scene.number(..12) {
             0 => self.post.send(&roots, out),
             1 => self.post.send(&[], &mut out.unanchored()),
+            2 if self.post.plan.has_slices => Ok(out.emit_all(self.post.slice(&roots))?),
             _ => Ok(()),
         }
     }
@@ -51,24 +67,32 @@ impl<F: Filler> Relay<F> {
         Ok(())
     }
 
-    fn misbehave(&self, serial: u64, out: &mut Emitter<Item<F>>) -> Result<(), Failure> {
+    /// For the kinds of bolt that the engine anchors and acks for.
+    fn handle(&self, serials: &[u64], out: &mut Emitter<Item<F>>) -> Result<(), Failure> {
+        self.pass_on(serials, out)?;
+        self.misbehave(serials, out)?;
+        serials.iter().for_each(|&serial| self.post.ledger.get().acked(serial));
+        Ok(())
+    }
+
+    fn misbehave(&self, serials: &[u64], out: &mut Emitter<Item<F>>) -> Result<(), Failure> {
         if self.habits.ticks && self.strikes("bolt paused") {
             out.pause();
         }
         if self.strikes("bolt panicked") {
-            self.post.ledger.get().failed(serial);
+            serials.iter().for_each(|&serial| self.post.ledger.get().failed(serial));
             // Unlike `panic!`, this prints nothing.
             resume_unwind(Box::new("as planned"));
         }
         if self.strikes("bolt failed") {
-            self.post.ledger.get().failed(serial);
+            serials.iter().for_each(|&serial| self.post.ledger.get().failed(serial));
             return Err(Failure::new("as planned"));
         }
         Ok(())
     }
 }
 
-impl<F: Filler> Component for Relay<F> {
+impl<F: Filler, Kind: 'static> Component for Relay<F, Kind> {
     type Output = Item<F>;
 
     fn tick(&mut self, out: &mut Emitter<Item<F>>) -> Result<(), Failure> {
@@ -86,7 +110,7 @@ impl<F: Filler> Component for Relay<F> {
     }
 }
 
-impl<F: Filler> Bolt<Item<F>> for Relay<F> {
+impl<F: Filler> Bolt<Item<F>> for Relay<F, WithReceipts> {
     fn execute(
         &mut self,
         input: Input<Item<F>>,
@@ -97,7 +121,7 @@ impl<F: Filler> Bolt<Item<F>> for Relay<F> {
         if self.habits.batch == 1 {
             self.pass_on(&[serial], &mut out.anchored(&receipt))?;
         }
-        self.misbehave(serial, out)?;
+        self.misbehave(&[serial], out)?;
         let Post { scene, plan, ledger, .. } = &self.post;
         let may_be_late = self.habits.ticks && plan.settings.messages_time_out();
         if may_be_late && self.strikes("bolt acks late") && ledger.get().is_tracked(serial) {
@@ -114,7 +138,29 @@ impl<F: Filler> Bolt<Item<F>> for Relay<F> {
     }
 }
 
-impl<F: Filler> Drop for Relay<F> {
+impl<F: Filler> BasicBolt<Item<F>> for Relay<F, Basic> {
+    fn execute(
+        &mut self,
+        input: Input<Item<F>>,
+        out: &mut Emitter<Item<F>>,
+    ) -> Result<(), Failure> {
+        self.handle(&[self.post.receive(input)?], out)
+    }
+}
+
+impl<F: Filler> SliceBolt<Item<F>> for Relay<F, BySlices> {
+    fn execute(
+        &mut self,
+        items: Slice<Item<F>>,
+        out: &mut Emitter<Item<F>>,
+    ) -> Result<(), Failure> {
+        let serials: Vec<u64> =
+            items.iter().map(|item| self.post.receive(item)).collect::<Result<_, _>>()?;
+        self.handle(&serials, out).inspect_err(|_| self.post.scene.note("slice failed", &serials))
+    }
+}
+
+impl<F: Filler, Kind> Drop for Relay<F, Kind> {
     fn drop(&mut self) {
         let overdue = self.overdue.iter().map(|(_, serial, _)| serial);
         self.serials

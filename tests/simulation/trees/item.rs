@@ -7,7 +7,7 @@ use microburst::prelude::*;
 use microburst::{TaskId, Tuple};
 
 use super::ledger::{Ledger, Place, RootId, SenderId};
-use super::plan::{Grouping, Plan, name};
+use super::plan::{Grouping, MAX_SLICE_LEN, Plan, name};
 use crate::scene::{Scene, Shared};
 
 /// All of it follows from its serial number, so a receiver can tell whether it has changed.
@@ -92,6 +92,13 @@ impl<F: Filler> Post<F> {
             subscribers.map(|(bolt, how)| how.copies(serial, self.plan.nodes[bolt].tasks())).sum()
         };
         Item::of(self.ledger.get().emitted(self.sender, roots, copies))
+    }
+
+    /// New tuples for the default stream, which may or may not be enough to travel as a slice.
+    pub(super) fn slice(&self, roots: &[RootId]) -> impl Iterator<Item = Item<F>> {
+        let len = self.scene.number(1..=MAX_SLICE_LEN);
+        self.scene.note("slice emitted", len);
+        (0..len).map(move |_| self.item(roots))
     }
 
     pub(super) fn has_direct_subscribers(&self) -> bool {

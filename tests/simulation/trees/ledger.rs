@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use microburst::{FailReason, Problem};
 
-use super::plan::{Grouping, Plan, Role};
+use super::plan::{Grouping, MAX_SLICE_LEN, Plan, Role};
 use crate::scene::{STORM, Scene};
 use crate::settings::Settings;
 
@@ -99,8 +99,9 @@ impl Ledger {
         // A ring on either side, the credit and one more frame. The tuples are for one call's spill, and
         // for those that travel beside the rings.
         let Settings { ring_bytes, credit_bytes, .. } = plan.settings;
+        let slice_len = if plan.has_slices { MAX_SLICE_LEN } else { 0 };
         let max_bytes_on_path =
-            2 * ring_bytes + credit_bytes + ring_bytes / 2 + 9 * max_tuple_bytes;
+            2 * ring_bytes + credit_bytes + ring_bytes / 2 + (9 + slice_len) * max_tuple_bytes;
         Self {
             scene: scene.clone(),
             plan: Arc::clone(plan),

@@ -10,16 +10,16 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use microburst::prelude::*;
-use microburst::{DEFAULT_STREAM, Declarer, Problem, Stream, TaskId, Topology};
+use microburst::{Accepts, DEFAULT_STREAM, Declarer, Problem, Stream, TaskId, Topology};
 
 use crate::network::Host;
 use crate::scene::{Scene, Shared};
 use crate::settings::Settings;
 use crate::world::Workload;
-use bolt::Relay;
+use bolt::{Basic, BySlices, Relay, WithReceipts};
 use item::{Filler, Item, Post};
 use ledger::Ledger;
-use plan::{Grouping, Plan, Role, TICK, name};
+use plan::{BoltKind, Grouping, Habits, Node, Plan, Role, TICK, name};
 use spout::Source;
 
 struct Trees<F> {
@@ -29,8 +29,12 @@ struct Trees<F> {
     _filler: PhantomData<F>,
 }
 
-pub(crate) fn draw<F: Filler>(scene: &Scene, settings: Settings) -> Box<dyn Workload> {
-    let plan = Arc::new(Plan::draw(scene, settings));
+pub(crate) fn draw<F: Filler>(
+    scene: &Scene,
+    settings: Settings,
+    has_slices: bool,
+) -> Box<dyn Workload> {
+    let plan = Arc::new(Plan::draw(scene, settings, has_slices));
     let ledger = Shared::new(Ledger::new(scene, &plan, F::MAX_BYTES));
     Box::new(Trees::<F> { scene: scene.clone(), plan, ledger, _filler: PhantomData })
 }
@@ -51,15 +55,12 @@ impl<F: Filler> Workload for Trees<F> {
                 spout.stream(Item::<F>::DIRECT);
                 continue;
             };
-            let relay = move |task: &TaskContext| Relay::new(post(task), habits);
-            let mut bolt = topology.bolt(&name(index), node.tasks(), relay).restart_on_panic(1000);
-            bolt.stream(Item::<F>::DIRECT);
-            if habits.ticks {
-                bolt = bolt.tick_every(TICK);
-            }
-            node.inputs
-                .iter()
-                .fold(bolt, |bolt, &(from, grouping)| subscribe(bolt, from, grouping));
+            let add = match habits.kind {
+                BoltKind::WithReceipts => add_relay::<F, WithReceipts, _>,
+                BoltKind::Basic => add_relay::<F, Basic, _>,
+                BoltKind::BySlices => add_relay::<F, BySlices, _>,
+            };
+            add(&mut topology, (index, node), habits, Box::new(post));
         }
         Ok((topology.build()?, config))
     }
@@ -73,11 +74,30 @@ impl<F: Filler> Workload for Trees<F> {
     }
 }
 
-fn subscribe<F: Filler>(
-    bolt: Declarer<Relay<F>>,
+type MakePost<F> = Box<dyn Fn(&TaskContext) -> Post<F> + Send>;
+
+fn add_relay<F: Filler, Kind: 'static, Inferred>(
+    topology: &mut TopologyBuilder,
+    (index, node): (usize, &Node),
+    habits: Habits,
+    post: MakePost<F>,
+) where
+    Relay<F, Kind>: Accepts<Item<F>, Inferred>,
+{
+    let relay = move |task: &TaskContext| Relay::<F, Kind>::new(post(task), habits);
+    let mut bolt = topology.bolt(&name(index), node.tasks(), relay).restart_on_panic(1000);
+    bolt.stream(Item::<F>::DIRECT);
+    if habits.ticks {
+        bolt = bolt.tick_every(TICK);
+    }
+    node.inputs.iter().fold(bolt, |bolt, &(from, grouping)| subscribe(bolt, from, grouping));
+}
+
+fn subscribe<F: Filler, B: Accepts<Item<F>, Inferred>, Inferred>(
+    bolt: Declarer<B>,
     from: usize,
     grouping: Grouping,
-) -> Declarer<Relay<F>> {
+) -> Declarer<B> {
     let stream = |stream| Stream::<Item<F>>::named(&name(from), stream);
     let items = &stream(DEFAULT_STREAM);
     let choose = |item: Input<Item<F>>, tasks: &[TaskId], chosen: &mut Vec<TaskId>| {

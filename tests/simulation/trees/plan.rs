@@ -8,9 +8,12 @@ use crate::settings::Settings;
 pub(super) const TICK: Duration = Duration::from_millis(15);
 /// A bolt passes on about this many tuples at most, so that fan-out does not multiply.
 const TUPLES_PER_BOLT: usize = 40;
+pub(super) const MAX_SLICE_LEN: usize = 28;
 
 #[derive(Debug)]
 pub(super) struct Plan {
+    /// It has all three kinds of bolt, slices and more broadcasts. These stay within a worker, so most tasks are on one.
+    pub(super) has_slices: bool,
     pub(super) settings: Settings,
     pub(super) acks: bool,
     pub(super) max_detached: u64,
@@ -35,7 +38,15 @@ pub(super) enum Role {
 }
 
 #[derive(Clone, Copy, Debug)]
+pub(super) enum BoltKind {
+    WithReceipts,
+    Basic,
+    BySlices,
+}
+
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Habits {
+    pub(super) kind: BoltKind,
     /// It joins this many tuples into one.
     pub(super) batch: usize,
     pub(super) emit_percent: usize,
@@ -97,9 +108,9 @@ impl Node {
 }
 
 impl Plan {
-    pub(super) fn draw(scene: &Scene, settings: Settings) -> Self {
+    pub(super) fn draw(scene: &Scene, settings: Settings, has_slices: bool) -> Self {
         let (acks, max_detached) = (!scene.one_in(8), scene.pick(&[2, 1000, 1000]));
-        let mut plan = Self { settings, acks, max_detached, nodes: Vec::new() };
+        let mut plan = Self { has_slices, settings, acks, max_detached, nodes: Vec::new() };
         for _ in 0..scene.pick(&[1, 1, 2]) {
             plan.add_spout(scene);
         }
@@ -114,20 +125,24 @@ impl Plan {
     fn draw_workers(&self, scene: &Scene) -> Vec<usize> {
         // With more than 16 tasks, an executor keeps a ready set.
         let tasks = if scene.one_in(60) { 40 } else { scene.number(1..=3) };
-        (0..tasks).map(|_| scene.number(..self.settings.workers)).collect()
+        (0..tasks).map(|_| self.draw_worker(scene)).collect()
+    }
+
+    fn draw_worker(&self, scene: &Scene) -> usize {
+        if self.has_slices && !scene.one_in(4) { 0 } else { scene.number(..self.settings.workers) }
     }
 
     fn add_spout(&mut self, scene: &Scene) {
         let tracked_percent = scene.pick(&[100, 100, 70, 0]);
         // Nothing but back-pressure slows a spout that tracks nothing, so that one floods.
         let messages = if tracked_percent == 0 { 100 } else { scene.number(10..=40) };
-        let workers = (0..scene.number(1..=2)).map(|_| scene.number(..self.settings.workers));
+        let workers = (0..scene.number(1..=2)).map(|_| self.draw_worker(scene)).collect();
         let role = Role::Spout { messages, tracked_percent };
         self.nodes.push(Node {
             role,
-            workers: workers.collect(),
+            workers,
             inputs: vec![],
-            volume: messages,
+            volume: messages * if self.has_slices { 4 } else { 1 },
         });
     }
 
@@ -136,7 +151,11 @@ impl Plan {
         let mut sources = vec![self.nodes.len() - 1, scene.number(..self.nodes.len())];
         sources.drain(..scene.number(..2));
         sources.dedup();
-        let grouping = || if workers.len() > 3 { Grouping::Fields } else { Grouping::draw(scene) };
+        let grouping = || match workers.len() {
+            4.. => Grouping::Fields,
+            _ if self.has_slices && scene.one_in(3) => Grouping::All,
+            _ => Grouping::draw(scene),
+        };
         let inputs: Vec<_> = sources.into_iter().map(|from| (from, grouping())).collect();
         let load = |&(from, grouping): &(usize, Grouping)| {
             self.nodes[from].volume * grouping.copies(1, workers.len()).max(1)
@@ -146,7 +165,9 @@ impl Plan {
         // A spout that is idle and not exhausted asks for no flush.
         let may_rely_on_flush = self.settings.ends_early && self.settings.messages_time_out();
         let batch = scene.pick(&[1, 1, 1, 3]);
+        let kinds = [BoltKind::WithReceipts, BoltKind::Basic, BoltKind::BySlices];
         let habits = Habits {
+            kind: if self.has_slices { scene.pick(&kinds) } else { BoltKind::WithReceipts },
             batch,
             emit_percent: 100 * volume / load,
             ticks: scene.one_in(2) || batch > 1 && !may_rely_on_flush,

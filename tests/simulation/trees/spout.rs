@@ -51,6 +51,8 @@ impl<F: Filler> Spout for Source<F> {
             (0..scene.number(1..=2))
                 .try_for_each(|_| self.post.send(roots, &mut root.emitter()))?;
             root.commit((id, message));
+        } else if plan.has_slices && scene.one_in(3) {
+            out.emit_all_tracked(self.post.slice(roots), (id, message))?;
         } else {
             out.emit_tracked(self.post.item(roots), (id, message))?;
         }

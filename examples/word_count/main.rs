@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use microburst::prelude::*;
+use microburst::transport::SharedMemory;
 use microburst::{BuildError, Cluster, Control, FileSpout, Line, Output, Topology};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -31,6 +32,9 @@ struct Args {
     /// Run this many processes, connected over loopback TCP
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=64))]
     workers: u16,
+    /// Connect the workers through shared memory, and fail if that cannot be done
+    #[arg(long, conflicts_with_all = ["proxy", "serve"])]
+    shared_memory: bool,
     /// Be one of the workers at these addresses, and start no others. Worker 0 reads and prints
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', conflicts_with = "workers")]
     addresses: Vec<String>,
@@ -77,7 +81,8 @@ fn run(mut args: Args) -> Result<(), Box<dyn Error>> {
     } else if !args.addresses.is_empty() {
         let cluster =
             Cluster::new(args.worker, &args.addresses).peer_timeout(Duration::from_secs(10));
-        config = config.cluster(cluster).place_on_workers("lines", [0]);
+        let medium = if args.shared_memory { SharedMemory::Required } else { SharedMemory::Off };
+        config = config.cluster(cluster.shared_memory(medium)).place_on_workers("lines", [0]);
     }
 
     let (topology, totals) = word_count(args.files)?;
@@ -140,6 +145,7 @@ impl OtherWorkers {
             }
             command
                 .args(args.no_acks.then_some("--no-acks"))
+                .args(args.shared_memory.then_some("--shared-memory"))
                 .stdin(Stdio::null())
                 .stderr(Stdio::null());
             others.0.push(command.spawn()?);

@@ -69,6 +69,9 @@ impl Settings {
         let cluster =
             cluster.peer_timeout(self.peer_timeout).credit_bytes(self.credit_bytes as u64);
         let cluster = if self.drains_together { cluster.drain_together() } else { cluster };
+        // Not a draw of its own, which would change what every known seed does.
+        let cluster =
+            if self.credit_bytes.is_multiple_of(400) { cluster.broadcast_once() } else { cluster };
         Config::default()
             .cluster(cluster)
             .executors(self.executors)

@@ -90,20 +90,36 @@ impl<'a, T: Tuple> Emitter<'a, T> {
     /// Sends a tuple to each subscriber, by its grouping. On an error, nothing was sent.
     #[inline(always)]
     pub fn emit(&mut self, value: impl AsTuple<T>) -> Result<(), EmitError> {
+        self.emit_from::<false>(value)
+    }
+
+    /// As [`emit`](Self::emit), for an emitter that was made for the purpose and so can live in registers.
+    #[inline(always)]
+    pub(super) fn emit_as_local(&mut self, value: impl AsTuple<T>) -> Result<(), EmitError> {
+        self.emit_from::<true>(value)
+    }
+
+    #[inline(always)]
+    fn emit_from<const IS_LOCAL: bool>(&mut self, value: impl AsTuple<T>) -> Result<(), EmitError> {
         let Self { collector, outbox, shortcut, parents, key, .. } = self;
         collector.check_arity(shortcut.outlet, value.arity())?;
         let Err(link) = collector.append(outbox, shortcut, (*key, parents), &value) else {
             return Ok(());
         };
-        // The call below gets copies. If it saw where the originals lie, they would have to be in memory, not in
-        // registers, on the way above too.
-        match with_small_archive(
+        // The call below gets copies of what lives in registers. If it saw where the originals lie, they would have to
+        // be in memory on the way above too.
+        let small = with_small_archive(
             &value,
             #[inline(always)]
-            |copy| self.copy().emit_elsewhere(link, &copy),
-        ) {
-            Some(emitted) => emitted,
-            None => self.copy().emit_elsewhere(link, &{ value }),
+            |copy| match IS_LOCAL {
+                true => self.copy().emit_elsewhere(link, &copy),
+                false => self.emit_elsewhere(link, &copy),
+            },
+        );
+        match (small, IS_LOCAL) {
+            (Some(emitted), _) => emitted,
+            (None, true) => self.copy().emit_elsewhere(link, &{ value }),
+            (None, false) => self.emit_elsewhere(link, &{ value }),
         }
     }
 
@@ -132,7 +148,7 @@ impl<'a, T: Tuple> Emitter<'a, T> {
         let (values, mut out) = (values.into_iter(), self.copy());
         out.slice_if_worthwhile(values.size_hint().0);
         for value in values {
-            out.emit(value)?;
+            out.emit_as_local(value)?;
         }
         Ok(())
     }

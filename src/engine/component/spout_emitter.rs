@@ -84,7 +84,7 @@ impl<'a, T: Tuple, Id> SpoutEmitter<'a, T, Id> {
             return self.emitter.emit(value).map(|()| self.roots.commit(None, 0, id));
         };
         let edges = Cell::new(0);
-        self.emitter.with(Anchoring::Tree { root, children: &edges }).emit(value)?;
+        self.emitter.with(Anchoring::Tree { root, children: &edges }).emit_as_local(value)?;
         self.roots.commit(Some(root), edges.get(), id);
         Ok(())
     }
@@ -157,7 +157,7 @@ impl<T: Tuple, Id> Root<'_, T, Id> {
     /// As [`Emitter::emit`], on the default stream.
     #[inline(always)]
     pub fn emit(&mut self, value: impl AsTuple<T>) -> Result<(), EmitError> {
-        self.emitter().emit(value)
+        self.emitter().emit_as_local(value)
     }
 
     /// As [`Emitter::emit_direct`], on the default stream.

@@ -179,7 +179,10 @@ impl<'a, T: Tuple> Iterator for Tuples<'a, T> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        self.left = self.left.checked_sub(1)?;
+        if self.left == 0 {
+            return None;
+        }
+        self.left -= 1;
         // SAFETY: by the invariant of `next`. Since the frame is aligned, an address is rounded as its offset would be.
         unsafe {
             std::hint::assert_unchecked(!self.next.is_null());

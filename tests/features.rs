@@ -16,7 +16,14 @@ left_out! {
     kafka unless all(feature = "kafka", feature = "zookeeper") => "needs the features `kafka` and `zookeeper`, and servers: run .ci/kafka",
     zookeeper unless feature = "zookeeper" => "needs the feature `zookeeper`, and a server: run .ci/kafka",
     cluster unless feature = "cluster" => "needs the feature `cluster`: run .ci/cluster",
+    gzip unless feature = "gzip" => "needs the feature `gzip`: run .ci/trident",
     http unless feature = "http" => "needs the feature `http`: run .ci/monitor and .ci/trident",
     recording unless feature = "recording" => "needs the feature `recording`",
     tls unless feature = "tls" => "needs the feature `tls`: run .ci/transport",
+}
+
+#[test]
+#[ignore = "the tool is no default member of the workspace: run `cargo test -p microburst-cli`"]
+fn tool() {
+    panic!("run `cargo test -p microburst-cli`");
 }

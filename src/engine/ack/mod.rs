@@ -39,7 +39,7 @@ impl RootId {
         Self(u64::from(spout.0) << 48 | (generation << 24) & Self::GENERATION)
     }
 
-    /// The like of this id of slot 0 in another slot, if there is such a slot.
+    /// This id of slot 0, moved to `slot`. `None` if that is out of range.
     fn in_slot(self, slot: usize) -> Option<Self> {
         (slot < Self::SLOTS).then_some(Self(self.0 | slot as u64))
     }

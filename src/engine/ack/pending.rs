@@ -8,7 +8,7 @@ use crate::engine::base::TaskId;
 
 /// Hands each message id back exactly once: completed, failed, expired or abandoned.
 pub(crate) struct Pending<Id> {
-    /// The first id of slot 0. Its generation is random, so that signals meant for an earlier life of
+    /// The first id of slot 0. Its generation is random, so that signals meant for an earlier incarnation of
     /// this task match nothing.
     first_root: RootId,
     slots: Vec<Slot<Id>>,
@@ -44,9 +44,9 @@ struct Tree<Id> {
 const UNSEEN: u32 = u32::MAX;
 
 impl<Id> Pending<Id> {
-    pub(crate) fn new(spout: TaskId, incarnation: u64) -> Self {
+    pub(crate) fn new(spout: TaskId, first_generation: u64) -> Self {
         Self {
-            first_root: RootId::first_of(spout, incarnation),
+            first_root: RootId::first_of(spout, first_generation),
             slots: Vec::new(),
             free: Vec::new(),
             len: 0,

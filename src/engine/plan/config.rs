@@ -197,7 +197,7 @@ impl Config {
     }
 
     /// Fixes the run's random choices, for tests. Leave it unset in production, where a restarted
-    /// worker must not repeat its ids.
+    /// worker must not repeat its ids, or its peers could not tell that it has restarted.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
     }

@@ -13,7 +13,8 @@ use super::{ConnectionId, NoRoom};
 /// old process that has been replaced and does not know it. The real peer is whichever process its
 /// address leads to. So each outbound connection starts with a numbered challenge, which only that
 /// process receives, and the incarnation that responds becomes the *verified* one.
-/// [`Peer`](super::peer::Peer) drops the messages of every other, which fences them.
+/// [`Peer`](super::peer::Peer) drops the frames, credits and status of every other, which fences them.
+/// Their challenges and responses still come here, since that is how a new process gets verified.
 ///
 /// # Calls
 ///
@@ -35,7 +36,7 @@ use super::{ConnectionId, NoRoom};
 #[derive(Debug, Default)]
 pub(super) struct Contact {
     verified: Option<Incarnation>,
-    /// We have sent the verified incarnation our response, so it will not drop what we send next.
+    /// We have sent the verified incarnation our response, from which it verifies us.
     has_responded_to_verified: bool,
     /// Challenges are numbered from 1, one for each outbound connection that has come up.
     last_challenge: u64,
@@ -118,8 +119,8 @@ impl Contact {
         self.update_epoch();
     }
 
-    /// When a process reconnects, the last messages of its old connection may be read after the first
-    /// of its new one. They are stale, since the new connection repeats its sender's whole state.
+    /// A message is stale if its sender has since been heard on a newer connection. The server reads
+    /// connections in no fixed order, so acting on it could undo the state that the newer one has brought.
     pub(super) fn on_message(&mut self, connection: ConnectionId, from: Incarnation) -> Freshness {
         let newest = self.newest_connection.entry(from).or_insert(connection);
         *newest = connection.max(*newest);
@@ -161,7 +162,9 @@ impl Contact {
             Some(_) => Verification::Restarted,
         };
         let is_new = verification != Verification::Unchanged;
-        self.has_responded_to_verified &= !is_new;
+        if is_new {
+            self.has_responded_to_verified = false;
+        }
         if let Some(claimant) = self.claimants.get_mut(&from) {
             claimant.needs_reconnect = false;
             claimant.is_response_due |= is_new;
@@ -175,6 +178,8 @@ impl Contact {
     /// It may be the peer's replacement. Our connection would then lead to a process that is dead or
     /// replaced, and could take long to break by itself, so the caller looks the address up and connects
     /// again. The response to that connection's challenge settles which of the two is the peer.
+    ///
+    /// Before the first verification there is none: our connection cannot lead to a predecessor that we know.
     pub(super) fn take_new_claimant(&mut self) -> Option<Incarnation> {
         self.verified?;
         let mut found = None;

@@ -108,7 +108,8 @@ pub(super) struct Inflow {
 /// What a progress report told the receiver.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ProgressNews {
-    /// The untracked tuples that were sent, never arrived, and have not been reported before.
+    /// The untracked tuples that were sent, never arrived, and have not been reported before. In a receiver
+    /// that has restarted, that includes all those that its predecessor received.
     pub(super) lost_tuples: u64,
     pub(super) has_just_ended: bool,
 }

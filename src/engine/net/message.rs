@@ -68,14 +68,15 @@ pub(crate) enum Message<'a> {
     /// A restarted sender counts positions from zero again, so a credit names whom it is for.
     Credit { position: u64, to: Incarnation },
     /// `problem` is the first problem of the sender's run, and empty if there is none.
-    Status { asks_to_drain: bool, phase: Phase, problem: &'a str },
-    /// The first message on each connection. Whoever receives it responds on a connection of its own.
+    Status { asks_peers_to_drain: bool, phase: Phase, problem: &'a str },
+    /// The first message on each outbound connection. It asks the process at that address to show which
+    /// incarnation it is, by a `Response` on its own outbound connection to the sender.
     Challenge { number: u64, settings: SharedSettings },
     /// Proves to the incarnation `to` that its challenge reached the sender.
     Response { challenge: u64, to: Incarnation },
     /// The sender's [`ContactEpoch`](super::recovery::ContactEpoch) with each worker.
-    /// Version 1 ignores the envelope's number here, so that is where a worker asks for repeats.
-    View { epochs: &'a [[u8; 4]], takes_repeats: bool },
+    /// `wants_repeats` travels in the envelope's number, which releases without repeats ignore in a view.
+    View { epochs: &'a [[u8; 4]], wants_repeats: bool },
 }
 
 /// Why a message was discarded, in words that follow "the last one".
@@ -119,7 +120,7 @@ impl<'a> Message<'a> {
                 Self::Credit { position: number, to: Incarnation::parse(body)? }
             }
             (VERSION, kind::STATUS, [phase, problem @ ..]) => Self::Status {
-                asks_to_drain: number != 0,
+                asks_peers_to_drain: number != 0,
                 phase: *[Phase::Running, Phase::Done, Phase::Aborted].get(usize::from(*phase))?,
                 problem: str::from_utf8(problem).ok()?,
             },
@@ -130,7 +131,7 @@ impl<'a> Message<'a> {
                 Self::Response { challenge: number, to: Incarnation::parse(body)? }
             }
             (VERSION, kind::VIEW, _) => {
-                Self::View { epochs: chunks(body)?, takes_repeats: number & 1 == 1 }
+                Self::View { epochs: chunks(body)?, wants_repeats: number & 1 == 1 }
             }
             _ => return None,
         };
@@ -164,8 +165,8 @@ impl<'a> Message<'a> {
             Self::Credit { position, to } => {
                 write([&envelope(kind::CREDIT, position), &to.0.to_le_bytes(), &[]])
             }
-            Self::Status { asks_to_drain, phase, problem } => write([
-                &envelope(kind::STATUS, asks_to_drain.into()),
+            Self::Status { asks_peers_to_drain, phase, problem } => write([
+                &envelope(kind::STATUS, asks_peers_to_drain.into()),
                 &[phase as u8],
                 problem.as_bytes(),
             ]),
@@ -175,8 +176,8 @@ impl<'a> Message<'a> {
             Self::Response { challenge, to } => {
                 write([&envelope(kind::RESPONSE, challenge), &to.0.to_le_bytes(), &[]])
             }
-            Self::View { epochs, takes_repeats } => {
-                write([&envelope(kind::VIEW, takes_repeats.into()), epochs.as_flattened(), &[]])
+            Self::View { epochs, wants_repeats } => {
+                write([&envelope(kind::VIEW, wants_repeats.into()), epochs.as_flattened(), &[]])
             }
         }
     }

@@ -105,8 +105,9 @@ impl Cluster {
         Self { broadcast_once: true, ..self }
     }
 
-    /// Declares that bolts ack only what they no longer need their memory for. A worker's restart then
-    /// leaves the run complete, provided that all its tuples were tracked. Default: it is a problem.
+    /// Declares that bolts ack a tuple only once its effects would survive a crash. A worker's restart then
+    /// adds no problem to the run's report, provided that all its tuples were tracked. The run still aborts if
+    /// a stream from that worker had already ended. Default: a restart is reported as a problem.
     pub fn allow_restarts(self) -> Self {
         Self { allow_restarts: true, ..self }
     }

@@ -143,9 +143,9 @@ impl Network {
             settings: SharedSettings::new(run, cluster),
             window: cluster.credit_bytes,
             phase: Phase::Running,
-            asks_to_drain: false,
-            allows_restarts: cluster.allow_restarts,
-            uses_repeats: cluster.broadcast_once,
+            asks_peers_to_drain: false,
+            restart_keeps_run_complete: cluster.allow_restarts,
+            wants_repeats: cluster.broadcast_once,
             view: Vec::new(),
         };
         Ok(Self {
@@ -170,7 +170,7 @@ impl Network {
     /// did any work.
     pub(crate) fn step(&mut self, now: Instant, mode: Mode) -> bool {
         let mut worked = self.outbox.drain_spills();
-        self.this.asks_to_drain = mode == Mode::Draining && self.cluster.drain_together;
+        self.this.asks_peers_to_drain = mode == Mode::Draining && self.cluster.drain_together;
         for peer in self.peers.values_mut() {
             worked |= peer.send(&self.this, &self.outbox, &self.run) == Activity::Worked;
         }
@@ -231,7 +231,8 @@ impl Network {
             }
             peer.update_absence(now);
             view[worker] = peer.contact.epoch();
-            // Its view may change while we cannot hear it. It sends a new one when we are back in touch.
+            // Forget the view of a peer that we have just lost. It may go out of date while we cannot hear
+            // the peer, and spouts must not resume on it before the peer has sent its present one.
             let was_in_touch =
                 self.recovery.view(own).get(worker).is_some_and(|it| it.is_in_touch());
             if was_in_touch && !view[worker].is_in_touch() {

@@ -98,10 +98,10 @@ impl Network {
             Message::Response { challenge, to } if to == this.sender.incarnation => {
                 peer.on_response(incarnation, challenge, this, run);
             }
-            Message::View { epochs, takes_repeats }
+            Message::View { epochs, wants_repeats }
                 if peer.contact.verified() == Some(incarnation) =>
             {
-                peer.takes_repeats = takes_repeats && this.uses_repeats;
+                peer.repeats_agreed = wants_repeats && this.wants_repeats;
                 let view = epochs.iter().map(|&it| ContactEpoch(u32::from_le_bytes(it))).collect();
                 let mark = |link, kind| self.outbox.push_marker(link, kind);
                 self.recovery.update(worker.into(), view, mark);

@@ -27,9 +27,9 @@ pub(super) struct ThisWorker {
     /// [`Cluster::credit_bytes`](crate::Cluster::credit_bytes).
     pub(super) window: u64,
     pub(super) phase: Phase,
-    pub(super) asks_to_drain: bool,
-    pub(super) allows_restarts: bool,
-    pub(super) uses_repeats: bool,
+    pub(super) asks_peers_to_drain: bool,
+    pub(super) restart_keeps_run_complete: bool,
+    pub(super) wants_repeats: bool,
     /// Its view, encoded for sending.
     pub(super) view: Vec<[u8; 4]>,
 }
@@ -76,8 +76,10 @@ pub(super) struct ToLocalTask {
 ///
 /// # Invariants
 ///
-/// - Only the [verified](Contact::verified) incarnation's frames, credits and status have any effect.
-/// - No frame goes out before our response does, since the peer would drop it.
+/// - Only the [verified](Contact::verified) incarnation's frames, credits, view and status have any
+///   effect. Challenges and responses are taken from any, and so is an abort before the first is verified.
+/// - Our first frame to an incarnation follows our response to it, since it drops what comes earlier. After a
+///   reconnect, frames may still reach a new process, which drops them; the next progress reports that loss.
 /// - No frame is sent twice. Every other message states a total or a present state, and all of them are
 ///   sent again whenever the peer may have missed one.
 /// - Our status follows the progress of every flow, so a peer that hears that we are done has heard each
@@ -90,7 +92,7 @@ pub(super) struct Peer {
     outgoing: BTreeMap<TaskId, ToRemoteTask>,
     incoming: BTreeMap<TaskId, ToLocalTask>,
     /// Both sides have asked for [repeats](super::repeats).
-    pub(super) takes_repeats: bool,
+    pub(super) repeats_agreed: bool,
     sent_frames: SentFrames,
     kept_frames: KeptFrames,
     /// Where a repeat is put together.
@@ -118,7 +120,7 @@ pub(super) struct Peer {
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Status {
     phase: Phase,
-    asks_to_drain: bool,
+    asks_peers_to_drain: bool,
 }
 
 impl Peer {
@@ -136,7 +138,7 @@ impl Peer {
             contact: Contact::default(),
             outgoing,
             incoming,
-            takes_repeats: false,
+            repeats_agreed: false,
             sent_frames: SentFrames::default(),
             kept_frames: KeptFrames::default(),
             edges: Vec::new(),

@@ -49,17 +49,17 @@ impl Peer {
     fn on_restart(&mut self, this: &ThisWorker, run: &RunState) {
         let problem = self.problem("it restarted, and lost what its tasks held");
         let flows = || self.incoming.values().map(|it| &it.flow);
-        let is_all_replayed =
+        let is_all_input_tracked =
             run.config.acks && !flows().any(|flow| flow.has_carried_untracked_tuples());
         if flows().any(|flow| flow.has_ended()) {
             // Our task has been told that this input is over, and the new process would send it again.
             run.abort(problem);
-        } else if this.allows_restarts && is_all_replayed {
+        } else if this.restart_keeps_run_complete && is_all_input_tracked {
             tracing::warn!(worker = self.worker, "a worker has restarted");
         } else {
             run.report(problem);
         }
-        (self.takes_repeats, self.kept_frames) = (false, KeptFrames::default());
+        (self.repeats_agreed, self.kept_frames) = (false, KeptFrames::default());
         (self.phase, self.its_problem) = (Phase::Running, None);
         self.incoming.values_mut().for_each(|it| it.flow.on_restart());
     }
@@ -112,9 +112,9 @@ impl Peer {
                     outgoing.flow.on_credit(position);
                 }
             }
-            Message::Status { asks_to_drain, phase, problem } => {
+            Message::Status { asks_peers_to_drain, phase, problem } => {
                 self.on_phase(phase, problem, run);
-                if asks_to_drain && run.mode() < Mode::Draining {
+                if asks_peers_to_drain && run.mode() < Mode::Draining {
                     tracing::info!(worker = self.worker, "draining, as another worker does");
                     run.set_mode(Mode::Draining);
                 }
@@ -126,12 +126,13 @@ impl Peer {
 
     /// Whether to drop a message because it is not from the verified incarnation.
     ///
-    /// This hides no loss. If its sender is verified later, it reports the progress of every flow, and
-    /// that shows which tuples were dropped here.
+    /// Dropped frames need no count here. If their sender is verified later, it reports how many untracked
+    /// tuples it has sent on each flow, and we report those that we did not get as lost.
     fn is_fenced(&self, from: Incarnation, message: Message) -> bool {
         match self.contact.verified() {
             Some(verified) => from != verified,
-            // A worker that fails as it starts exits before it can respond, but its error should be ours.
+            // A worker that fails as it starts exits before it can be verified. We take its abort all the
+            // same, so that our run ends at once with its error, and not later with a timeout.
             None => !matches!(message, Message::Status { phase: Phase::Aborted, .. }),
         }
     }

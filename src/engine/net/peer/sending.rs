@@ -29,18 +29,18 @@ impl Peer {
             return self.outbound.flush();
         }
         if self.is_view_due {
-            let view = Message::View { epochs: &this.view, takes_repeats: this.uses_repeats };
+            let view = Message::View { epochs: &this.view, wants_repeats: this.wants_repeats };
             self.is_view_due = self.outbound.send_to_worker(view).is_err();
         }
         let (frames, progress) = self.send_flows(this.window, &run.graph);
         if self.are_credits_due && this.phase == Phase::Running && self.phase == Phase::Running {
             self.send_credits(this.window, outbox);
         }
-        // Saying that we are done lets us exit if the peer has said so too. But after a reconnect the
-        // peer may be a new process, which has said no such thing and still needs us. So that waits for
-        // the response, which reveals a restart.
-        let may_be_restarted = !self.contact.outbound_leads_to_verified();
-        if progress.is_ok() && !(this.phase == Phase::Done && may_be_restarted) {
+        // We exit once the peer has said that it is done and we have said so too. After a reconnect, the
+        // peer's word may be that of a dead process, whose replacement still has tuples for us. So we do
+        // not say that we are done until the response to our challenge shows whether it has restarted.
+        let peer_may_have_restarted = !self.contact.outbound_leads_to_verified();
+        if progress.is_ok() && !(this.phase == Phase::Done && peer_may_have_restarted) {
             self.send_status(this, run);
         }
         match self.outbound.flush() {
@@ -58,7 +58,7 @@ impl Peer {
         let (outbound, has_peer_finished) = (&mut self.outbound, self.phase != Phase::Running);
         let (mut activity, mut all_progress) = (Activity::Idle, Ok(()));
         // Until the response comes, the connection may lead to a new process that takes no repeats.
-        let may_repeat = self.takes_repeats && self.contact.outbound_leads_to_verified();
+        let may_repeat = self.repeats_agreed && self.contact.outbound_leads_to_verified();
         let (sent_frames, edges) = (&mut self.sent_frames, &mut self.edges);
         for (&task, ToRemoteTask { sources, flow }) in &mut self.outgoing {
             for Source { inlet, copy_of } in sources.iter_mut() {
@@ -142,14 +142,14 @@ impl Peer {
     }
 
     fn send_status(&mut self, this: &ThisWorker, run: &RunState) {
-        let &ThisWorker { phase, asks_to_drain, .. } = this;
-        let status = Some(Status { phase, asks_to_drain });
+        let &ThisWorker { phase, asks_peers_to_drain, .. } = this;
+        let status = Some(Status { phase, asks_peers_to_drain });
         if self.status_sent != status {
-            let is_its_own =
+            let came_from_this_peer =
                 |it: &Problem| phase == Phase::Done && self.its_problem.as_ref() == Some(it);
-            let problem = run.first_problem().filter(|it| !is_its_own(it));
+            let problem = run.first_problem().filter(|it| !came_from_this_peer(it));
             let problem = problem.map(|problem| problem.to_string()).unwrap_or_default();
-            let message = Message::Status { asks_to_drain, phase, problem: &problem };
+            let message = Message::Status { asks_peers_to_drain, phase, problem: &problem };
             if self.outbound.send_to_worker(message).is_ok() {
                 self.status_sent = status;
             }
@@ -163,9 +163,11 @@ impl Peer {
         timeout: Duration,
         run: &RunState,
     ) {
-        // A worker that has been replaced aborts alone. Its status would abort the others too.
+        // A peer that hears that we have aborted aborts too. If ZooKeeper has given our index to another
+        // process, the run goes on with that one, so we leave without a word.
         if !run.final_report().problems.iter().any(|it| matches!(it, Problem::Replaced { .. })) {
-            // If we abort because our settings differ, the challenge tells the peer which.
+            // Our challenge carries our settings. If we abort because they differ from the peer's, it may not
+            // have gone yet, and the peer needs it to name the difference in its own error.
             self.send_greetings(this).ok();
             self.send_status(this, run);
         }

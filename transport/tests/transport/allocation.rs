@@ -32,7 +32,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-fn allocated_by(work: impl FnOnce()) -> usize {
+pub(crate) fn allocated_by(work: impl FnOnce()) -> usize {
     let before = ALLOCATED_BYTES.get();
     work();
     ALLOCATED_BYTES.get() - before

@@ -1,16 +1,15 @@
 //! A receiver in another process, killed again and again under load.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::io::Write;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{env, thread};
+use std::thread;
 
 use microburst_transport::{Batch, IContext};
 
+use crate::child::{self, Child};
 use crate::support::*;
 
-const PORT_VARIABLE: &str = "MICROBURST_TEST_RECEIVER_PORT";
 const KILLS: usize = 50;
 
 fn payload(number: u32) -> Vec<u8> {
@@ -21,8 +20,8 @@ fn payload(number: u32) -> Vec<u8> {
 #[test]
 #[ignore = "the receiver that the test below starts"]
 fn receiver() {
-    let Ok(port) = env::var(PORT_VARIABLE) else { return };
-    let mut server = Host::new().0.bind(&handshake(), port.parse().unwrap()).unwrap();
+    let Some(port) = child::argument() else { return };
+    let mut server = Host::new().0.bind(&handshake(), port).unwrap();
     let mut batch = Batch::new();
     while server.recv_batch(&mut batch, PATIENCE).unwrap() > 0 {
         for message in batch.iter() {
@@ -32,27 +31,10 @@ fn receiver() {
     }
 }
 
-struct Receiver(Child);
-
-impl Receiver {
-    fn start(port: &Port) -> (Self, impl Iterator<Item = u32> + use<>) {
-        let mut child = Command::new(env::current_exe().unwrap())
-            .args(["--exact", "restarts::receiver", "--ignored", "--nocapture"])
-            .env(PORT_VARIABLE, port.number.to_string())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let lines = lines.inspect(|line| assert!(!line.starts_with("damaged"), "{line}"));
-        (Self(child), lines.filter_map(|line| line.strip_prefix("got ")?.parse().ok()))
-    }
-}
-
-impl Drop for Receiver {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
+fn start_receiver(port: &Port) -> (Child, impl Iterator<Item = u32> + use<>) {
+    let mut child = Child::start("restarts::receiver", port.number);
+    let lines = child.lines().inspect(|line| assert!(!line.starts_with("damaged"), "{line}"));
+    (child, lines.filter_map(|line| line.strip_prefix("got ")?.parse().ok()))
 }
 
 #[test]
@@ -70,12 +52,12 @@ fn nothing_arrives_twice_or_out_of_order_and_the_counters_add_up() {
 
     let (mut arrived, mut random) = (Vec::new(), fastrand::Rng::with_seed(3));
     for _ in 0..KILLS {
-        let (receiver, mut tasks) = Receiver::start(&port);
+        let (receiver, mut tasks) = start_receiver(&port);
         arrived.extend(tasks.by_ref().take(random.usize(1..2000)));
         drop(receiver);
         arrived.extend(tasks);
     }
-    let (_receiver, tasks) = Receiver::start(&port);
+    let (_receiver, tasks) = start_receiver(&port);
     let mut tasks = tasks.inspect(|_| STOP.store(true, Relaxed));
     let last_run = Vec::from_iter(tasks.by_ref().take_while(|&task| task != u32::MAX));
     let (report, client) = sender.join().unwrap();

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use microburst_transport::{Error, Protocol, Reason, TcpContext, Tls, conformance_tests};
+use microburst_transport::{
+    Error, Medium, Obstacle, Protocol, Reason, SharedMemory, TcpContext, Tls, conformance_tests,
+};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
 use crate::support::*;
@@ -45,6 +47,22 @@ mod conformance {
         config.tls = Some(Authority::new().member());
         Box::new(TcpContext::new(config).unwrap())
     });
+}
+
+#[test]
+fn shared_memory_never_bypasses_it() {
+    let mut host = Host::with(|config| {
+        config.tls = Some(Authority::new().member());
+        config.shared_memory = SharedMemory::WhenPossible;
+    });
+    let port = Port::new();
+    let (mut server, mut client) = (host.bind(&port), host.connect(&port));
+    client.send(1, b"secret").unwrap();
+    recv(&mut server);
+    assert_eq!(
+        [server, client].map(|end| end.stats().peers[0].medium),
+        [Medium::Tcp(Obstacle::Tls); 2]
+    );
 }
 
 #[test]

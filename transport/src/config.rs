@@ -86,6 +86,8 @@ pub struct Config {
     pub loan_bytes: usize,
     /// The most shared memory that a server maps for all its clients. Each takes its `loan_bytes`, and a ring
     /// of about its `send_buffer_bytes`, but at most 1 MiB. Default: 512 MiB, enough for 56 with the defaults.
+    ///
+    /// One client gets at most a quarter of it, or 64 MiB if that is more.
     pub max_shared_memory_bytes: usize,
     /// Looks host names up, anew for each attempt. Default: the system's resolver.
     pub resolver: Resolver,
@@ -169,6 +171,10 @@ impl Config {
 ///
 /// They can if both ends have it on, and run on one Linux host, in one network namespace and as one user, with no
 /// proxy or TLS between them. [`PeerStats::medium`](crate::PeerStats::medium) tells how each connection came out.
+///
+/// Turning it on trusts the peer with this process's memory safety. Loans, and other payloads of 32 KiB or more, are
+/// read in place, where a faulty sender can still change them. Copy such a payload before any check that unsafe code
+/// relies on, such as [`str::from_utf8`] or rkyv's validation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SharedMemory {

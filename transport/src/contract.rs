@@ -119,8 +119,8 @@ pub trait IConnection: Send {
         Ok(Loan::allocate(len))
     }
 
-    /// Sends a loan to `task`. Its room was granted with it, so this crate's transports neither block nor answer
-    /// [`SendError::Full`] here.
+    /// Sends a loan to `task`. Its room was granted with it, so [`Config::when_full`] applies only if
+    /// the send buffer already holds twice its limit, as it can after many loans at once or another connection's.
     fn send_loan(&mut self, task: u32, loan: Loan) -> Result<(), SendError> {
         self.send_bytes(task, loan.into())
     }
@@ -192,6 +192,7 @@ pub trait IConnection: Send {
     /// Closes the connection and hands back what it still held.
     ///
     /// A client first waits up to `timeout` for the server to take everything, connecting if need
-    /// be. Events and counters stay readable afterwards.
+    /// be. What the server has not taken out of shared memory by then is dropped, and counted in the report.
+    /// Events and counters stay readable afterwards.
     fn close(&mut self, timeout: Duration) -> CloseReport;
 }

@@ -32,6 +32,7 @@ impl Inbox {
     }
 
     /// Swaps everything for the caller's empty batch, whose storage is filled next.
+    #[inline]
     pub(crate) fn take(&mut self, empty: &mut Batch) -> usize {
         if !self.batch.is_empty() {
             mem::swap(&mut self.batch, empty);
@@ -73,21 +74,24 @@ impl Cursor {
             self.next = 0;
             refill(&mut self.batch)?;
         }
-        let message = self.batch.get(self.next).map(|message| message.to_message());
+        let message = self.batch.take_message(self.next);
         self.next += usize::from(message.is_some());
         Ok(message)
     }
 
     /// Replaces the contents of `batch` with the messages left here, or else has it refilled.
+    #[inline]
     pub(crate) fn next_batch(
         &mut self,
         batch: &mut Batch,
         refill: impl FnOnce(&mut Batch) -> Result<usize, RecvError>,
     ) -> Result<usize, RecvError> {
         batch.clear();
-        self.batch.iter().skip(self.next).for_each(|message| batch.push(message.to_message()));
-        self.next = 0;
-        self.batch.clear();
+        if !self.batch.is_empty() {
+            self.batch.iter().skip(self.next).for_each(|message| batch.push(message.to_message()));
+            self.next = 0;
+            self.batch.clear();
+        }
         if batch.is_empty() { refill(batch) } else { Ok(batch.len()) }
     }
 

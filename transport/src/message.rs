@@ -20,6 +20,8 @@ pub struct Message {
     pub peer: PeerId,
     /// An aligned view of a receive buffer. The whole buffer is held until its last view is
     /// dropped, so copy a small payload that you keep for long.
+    ///
+    /// Over [`SharedMemory`](crate::SharedMemory), a faulty sender can change a payload while you hold it.
     pub payload: Bytes,
 }
 
@@ -148,6 +150,7 @@ impl Batch {
     }
 
     /// Drops the messages, which frees their buffers for reuse.
+    #[inline]
     pub fn clear(&mut self) {
         self.entries.clear();
         self.runs.clear();
@@ -169,6 +172,18 @@ impl Batch {
         self.runs.push((peer, Run::Received(run)));
     }
 
+    /// The message at `index`, which is not read from here again. The batch lets go of a loan, so that its sender
+    /// has it back as soon as the message is dropped.
+    #[inline]
+    pub(crate) fn take_message(&mut self, index: usize) -> Option<Message> {
+        let message = self.get(index)?.to_message();
+        let entry = &mut self.entries[index];
+        if let (_, run @ Run::Loaned(_)) = &mut self.runs[entry.run as usize] {
+            (*run, entry.len) = (Run::Received(Bytes::new()), 0);
+        }
+        Some(message)
+    }
+
     pub(crate) fn mark(&self) -> Mark {
         Mark { messages: self.entries.len(), runs: self.runs.len() }
     }
@@ -180,6 +195,7 @@ impl Batch {
     }
 
     /// Reserves room for an ordinary load, so that a steady stream stops allocating early.
+    #[inline]
     pub(crate) fn reserve_usual(&mut self) {
         self.entries.reserve(4096);
         self.runs.reserve(512);

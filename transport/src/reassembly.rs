@@ -30,7 +30,8 @@ pub(crate) struct Reassembly {
 }
 
 impl Reassembly {
-    /// For native frames from the first byte on. A preamble is what aligns their payloads in other streams.
+    /// For native frames from the first byte on. It counts from offset 8, as if behind a preamble, so that a
+    /// payload behind its 8-byte header is aligned.
     pub(crate) fn without_preamble() -> Self {
         Self { stream: Slab::starting_at(native::PREAMBLE_LEN), ..Self::default() }
     }

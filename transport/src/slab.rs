@@ -118,10 +118,12 @@ impl Slab {
     }
 
     /// Hands out the first `len` filled bytes.
+    #[inline]
     pub(crate) fn take(&mut self, len: usize) -> Bytes {
         self.take_mut(len).freeze()
     }
 
+    #[inline]
     fn take_mut(&mut self, len: usize) -> BytesMut {
         let front = self.block.rest.split_to(len);
         self.filled -= len;

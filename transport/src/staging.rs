@@ -103,7 +103,7 @@ impl Appender {
     #[inline(always)]
     pub fn append(&mut self, max_len: usize, write: impl FnOnce(&mut [u8]) -> usize) {
         assert!(max_len <= self.room);
-        // SAFETY: the range is in bounds by the invariant of `room`. It lies behind all that is published,
+        // SAFETY: `room` keeps the frame within `CAPACITY`, and the storage has `SLACK` more. The range lies behind all that is published,
         // and the taker reads only what is.
         let len = write(unsafe { self.storage.write(self.end.bytes(), max_len + SLACK) });
         assert!(len <= max_len);

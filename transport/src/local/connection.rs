@@ -83,6 +83,11 @@ impl IConnection for Sender {
 
     fn send_loan(&mut self, task: u32, loan: Loan) -> Result<(), SendError> {
         self.config.protocol.check(task, loan.len(), self.config.max_message_bytes)?;
+        // Loans that were made many at once, or by another connection, must not grow the queue without limit.
+        let queued_bytes = self.network.inspect(|registry| registry.clients[&self.id].queued_bytes);
+        if queued_bytes / 2 > self.config.send_buffer_bytes {
+            return self.send(task, &loan);
+        }
         self.network.change(|registry| {
             let is_open = registry.clients[&self.id].end.is_open;
             is_open.then(|| registry.enqueue(self.id, task, loan.into())).ok_or(SendError::Closed)

@@ -40,7 +40,7 @@ use sync::{Arc, AtomicBool, AtomicUsize, Ordering};
 pub const ALIGN: usize = 16;
 
 const HEADER: usize = ALIGN;
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 /// Far enough ahead to cover a transfer between distant cores at full speed.
 pub(crate) const PREFETCH_BYTES: usize = 2048;
 const MIN_CAPACITY: usize = 4 * HEADER;

@@ -34,6 +34,7 @@ impl<'a> Bell<'a> {
     #[inline]
     pub(super) fn ring(self) {
         // Loom has no time in which a store could arrive, so a model has a fence in place of the later looks.
+        // The models therefore check the handshake and not that timing, for which heartbeats are the backstop.
         #[cfg(loom)]
         fence(Ordering::SeqCst);
         std::sync::atomic::compiler_fence(Ordering::SeqCst);

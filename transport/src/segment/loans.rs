@@ -3,9 +3,10 @@
 //! A loan is first an [`Extent`], which the user fills. Sending it hands it to the reader, who sets its bit in the
 //! header once its last view is gone. The writer keeps the only record of where loans lie, in its own memory.
 
+use std::mem::offset_of;
 use std::sync::Arc;
 
-use super::{LOAN_ALIGN, MAX_LOANS, Segment, SlotSet};
+use super::{Header, LOAN_ALIGN, MAX_LOANS, Segment, SlotSet};
 use crate::ring::sync::Ordering;
 use crate::wire::native::LoanFrame;
 
@@ -103,6 +104,8 @@ impl Lender {
 
     fn take_back(&mut self) {
         let Returns { segment, abandoned } = &*self.returns;
+        // One transfer of the line then serves both the load and the swap.
+        segment.storage.prefetch_for_write(offset_of!(Header, returned));
         for (holder, set) in
             [(Holder::User, abandoned), (Holder::Reader, &segment.header().returned.0)]
         {
@@ -149,7 +152,7 @@ impl AsRef<[u8]> for Extent {
     fn as_ref(&self) -> &[u8] {
         let Segment { storage, layout, .. } = &*self.returns.segment;
         // SAFETY: `lend` chose a range within the loan area, and lends it to nobody else until we are dropped or
-        // handed over. The reader does not know of it before then.
+        // handed over. The reader does not know of it before then, and is trusted: see the parent module.
         unsafe { storage.read(layout.loans_start() + self.offset, self.len) }
     }
 }

@@ -4,12 +4,13 @@
 //! and not records, so a frame may straddle the ring's end or be longer than the ring. That leaves the peer's
 //! index as the only thing here to check.
 
+use std::mem::offset_of;
 use std::sync::Arc;
 
-use super::{HEADER_BYTES, Segment};
+use super::{HEADER_BYTES, Header, Segment};
 use crate::event::Reason;
-use crate::ring::PREFETCH_BYTES;
 use crate::ring::sync::Ordering;
+use crate::ring::{CACHE_LINE, PREFETCH_BYTES};
 use crate::slab::copy_of;
 use crate::wire::DecodeError;
 
@@ -82,10 +83,14 @@ impl Producer {
         let Segment { storage, .. } = &*self.segment;
         let (at, contiguous) = self.segment.locate(self.tail);
         assert!(max_len <= contiguous && max_len <= self.known_room());
+        // A reader that spins holds the frame's lines and the tail's. Stores would take them back one after another.
+        // In a stream they are ours already, and it is the lines ahead that have to be fetched in time.
         let (ahead, _) = self.segment.locate(self.tail + PREFETCH_BYTES as u64);
-        storage.prefetch_for_write(ahead);
-        storage.prefetch_for_write(ahead + 64);
+        for line in [at, at + CACHE_LINE, offset_of!(Header, tail), ahead, ahead + CACHE_LINE] {
+            storage.prefetch_for_write(line);
+        }
         // SAFETY: the range ends within the ring. It is free room, which the reader leaves alone until `publish`.
+        // That trusts the reader: see the parent module.
         let len = write(unsafe { storage.write(at, max_len) });
         assert!(len <= max_len);
         self.tail += len as u64;
@@ -137,7 +142,7 @@ impl Consumer {
         // A lone message then crosses from the writer's cache beside the tail, and not after it.
         let (at, _) = self.segment.locate(self.head);
         self.segment.storage.prefetch_for_read(at);
-        self.segment.storage.prefetch_for_read(at + 64);
+        self.segment.storage.prefetch_for_read(at + CACHE_LINE);
         self.segment.header().tail.0.load(Ordering::Relaxed) != self.head
     }
 

@@ -1,11 +1,12 @@
 //! The reader's side of the loan area: payloads that are read in place, and given back when their last view goes.
 
 use std::fmt;
+use std::mem::offset_of;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use super::loans::give_back;
-use super::{LOAN_ALIGN, MAX_LOANS, Segment};
+use super::{Header, LOAN_ALIGN, MAX_LOANS, Segment};
 use crate::ring::sync::{AtomicUsize, Ordering};
 use crate::wire::DecodeError;
 use crate::wire::native::LoanFrame;
@@ -36,6 +37,10 @@ impl Viewer {
             Some(views) if views.load(Ordering::Acquire) == 0 => views.store(1, Ordering::Relaxed),
             _ => return Err(DecodeError::Malformed("a loan whose slot is not free")),
         }
+        // The payload's start and the word for its return then arrive while the message is being delivered.
+        let Segment { storage, layout, .. } = &*self.0.segment;
+        storage.prefetch_for_read(layout.loans_start() + offset);
+        storage.prefetch_for_write(offset_of!(Header, returned));
         Ok(View { counts: self.0.clone(), slot, offset, len })
     }
 }
@@ -53,7 +58,7 @@ impl AsRef<[u8]> for View {
     fn as_ref(&self) -> &[u8] {
         let Segment { storage, layout, .. } = &*self.counts.segment;
         // SAFETY: `open` checked that the range is within the loan area. The writer leaves it alone until the
-        // slot's last view is dropped, and the slice borrows one.
+        // slot's last view is dropped, and the slice borrows one. That trusts the writer: see the parent module.
         unsafe { storage.read(layout.loans_start() + self.offset, self.len) }
     }
 }

@@ -263,7 +263,7 @@ impl Wake for EventFd {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        // This fails only if the peer has tampered with the event, which stalls no connection but its own.
+        // This fails or blocks only if the peer has tampered with the descriptor, which it is trusted not to do.
         let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
     }
 }

@@ -28,6 +28,8 @@ use crate::wire::native::{Hello, Offer, Request};
 const MIN_RING_BYTES: usize = PAGE_BYTES;
 const MAX_RING_BYTES: usize = 1 << 20;
 const PAGE_BYTES: usize = 4096;
+/// One client may take a quarter of a server's shared memory, or this if it is more.
+const MIN_SHARE_BYTES: usize = 64 << 20;
 
 pub(super) const UNEXPECTED_VERDICT: DecodeError =
     DecodeError::Malformed("a verdict on shared memory that nobody asked for");
@@ -98,7 +100,9 @@ impl Negotiator {
         if request.addresses != [client, server] {
             return Err(Obstacle::NotLocal);
         }
-        let room = self.config.max_shared_memory_bytes.saturating_sub(self.mapped.bytes());
+        let limit = self.config.max_shared_memory_bytes;
+        let share = (limit / 4).max(MIN_SHARE_BYTES);
+        let room = limit.saturating_sub(self.mapped.bytes()).min(share);
         let layout = Layout::new(request.ring_bytes as usize, request.loan_bytes as usize)
             .filter(|layout| layout.total_bytes() <= room)
             .ok_or(Obstacle::MemoryLimit)?;

@@ -148,7 +148,7 @@ impl Client {
     /// The same for a step, which may run on another thread and miss the message that is being staged.
     fn take_staged_and_recheck(&mut self, now: Instant) {
         let recheck_at = match self.recheck_at {
-            _ if self.staging.is_open() => Deadline::At(now + STORE_VISIBLE_WITHIN),
+            _ if self.staging.is_open() => Deadline::after(STORE_VISIBLE_WITHIN),
             pending if pending > Deadline::At(now) => pending,
             _ => Deadline::Never,
         };

@@ -2,7 +2,7 @@
 //!
 //! | The message | Goes to | Lock |
 //! |---|---|---|
-//! | has shared memory, and no backlog ahead of it | the ring, or the loan area if it is large | no |
+//! | has shared memory, and no backlog ahead of it | the ring, or the loan area if it is large | only at the ring's end |
 //! | is small, and has others waiting ahead of it | the [`staging`](crate::staging) buffer | no |
 //! | is any other | the send buffer, through the [`ClientHandle`] | yes |
 
@@ -166,7 +166,7 @@ impl IConnection for Sender {
     }
 
     fn send_bytes(&mut self, task: u32, payload: Bytes) -> Result<(), SendError> {
-        // Shared memory needs one copy in any case.
+        // Shared memory needs one copy in any case. A trial loan, dropped at once, tells whether it has room.
         let (len, writer) = (payload.len(), self.paths.writer.as_mut());
         if len < SHARE_BYTES
             || writer.is_some_and(|it| it.can_send(len) || it.lend_for_copy(len).is_some())

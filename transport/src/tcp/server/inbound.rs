@@ -42,7 +42,7 @@ enum Stage {
     Handshaking {
         deadline: Instant,
     },
-    /// The client is admitted and has been sent a segment. Its verdict on that is still to come.
+    /// The client is admitted. If it was `granted` a segment, its verdict on that is still to come.
     Negotiating {
         deadline: Instant,
         granted: Option<Agreement>,

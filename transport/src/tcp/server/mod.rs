@@ -1,6 +1,7 @@
 //! The receiving end: a listener, and peers that take turns to fill one inbox.
 
 mod inbound;
+mod pacer;
 mod reader;
 mod receiver;
 mod ring;

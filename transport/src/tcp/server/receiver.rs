@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::pacer::Pacer;
 use super::{RingsRead, Server};
 use crate::inbox::{Cursor, Reading};
 use crate::tcp::Runtime;
-use crate::tcp::reactor::Slot;
+use crate::tcp::reactor::{Reactor, Slot};
 use crate::wait::Deadline;
 use crate::{Batch, CloseReport, Event, IConnection, Message, PeerId, RecvError, Stats};
 
@@ -20,6 +21,7 @@ pub(in crate::tcp) struct Receiver {
 struct ServerHandle {
     slot: Arc<Slot<Server>>,
     runtime: Runtime,
+    pacer: Pacer,
 }
 
 /// Where a receiver looks for messages.
@@ -31,56 +33,64 @@ enum Source {
 
 impl Receiver {
     pub(in crate::tcp) fn new(slot: Arc<Slot<Server>>, runtime: Runtime) -> Self {
-        Self { handle: ServerHandle { slot, runtime }, cursor: Cursor::default() }
+        Self {
+            handle: ServerHandle { slot, runtime, pacer: Pacer::default() },
+            cursor: Cursor::default(),
+        }
     }
 }
 
 impl ServerHandle {
-    /// Fills an empty batch from the inbox, or else from the rings. `None` if there is nothing and the server is
-    /// still open.
-    #[inline]
-    fn take(&self, batch: &mut Batch, source: Source) -> Option<Result<usize, RecvError>> {
-        let mut server = self.slot.lock();
-        let mut is_due = server.delivery.inbox.is_full();
-        if source == Source::InboxOrRings
-            && server.has_rings
-            && server.delivery.inbox.batch.is_empty()
-        {
-            // What the caller takes at once is no news for `drive`.
-            let had_news = server.delivery.journal.news;
-            is_due = server.read_rings() == RingsRead::NeedsStep;
-            server.delivery.journal.news = had_news;
-        }
-        let count = server.delivery.inbox.take(batch);
-        if is_due {
-            self.runtime.reactor.publish(&self.slot, &mut server);
-        }
-        match count {
-            0 => server.listener.is_none().then_some(Err(RecvError::Closed)),
-            count => Some(Ok(count)),
-        }
-    }
-
-    fn fetch(&self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
-        let Runtime { config, reactor, background } = &self.runtime;
+    fn fetch(&mut self, batch: &mut Batch, timeout: Duration) -> Result<usize, RecvError> {
+        let Self { slot, runtime: Runtime { config, reactor, background }, pacer } = self;
+        let mut take = |source| take(slot, reactor, pacer, source, batch);
         if timeout.is_zero() && background.is_none() {
-            return self.take(batch, Source::InboxOrRings).unwrap_or(Ok(0));
+            return take(Source::InboxOrRings).unwrap_or(Ok(0));
         }
         let first_answer = if reactor.activity().is_only_reading_rings() {
             reactor.skip_turn();
-            self.take(batch, Source::InboxOrRings).or(timeout.is_zero().then_some(Ok(0)))
+            take(Source::InboxOrRings).or(timeout.is_zero().then_some(Ok(0)))
         } else {
             // A ring that is never empty must not keep the sockets from their turn.
-            self.take(batch, Source::Inbox)
+            take(Source::Inbox)
         };
         first_answer.unwrap_or_else(|| {
-            let answer =
-                reactor.spin_on(config.spin, timeout, || self.take(batch, Source::InboxOrRings));
+            let answer = reactor.spin_on(config.spin, timeout, || take(Source::InboxOrRings));
             if answer.is_some() {
                 reactor.receiver_waits.fetch_add(1, Relaxed);
             }
             answer.unwrap_or(Ok(0))
         })
+    }
+}
+
+/// Fills an empty batch. `None` if there is nothing, and the server is still open.
+#[inline]
+fn take(
+    slot: &Slot<Server>,
+    reactor: &Reactor,
+    pacer: &mut Pacer,
+    source: Source,
+    batch: &mut Batch,
+) -> Option<Result<usize, RecvError>> {
+    pacer.wait();
+    let server = &mut *slot.lock();
+    let mut is_due = server.delivery.inbox.is_full();
+    if source == Source::InboxOrRings && server.has_rings && server.delivery.inbox.batch.is_empty()
+    {
+        // What the caller takes at once is no news for `drive`.
+        let had_news = server.delivery.journal.news;
+        is_due = server.read_rings() == RingsRead::NeedsStep;
+        server.delivery.journal.news = had_news;
+        pacer.on_read(server.delivery.inbox.batch.len());
+    }
+    let count = server.delivery.inbox.take(batch);
+    if is_due {
+        reactor.publish(slot, server);
+    }
+    match count {
+        0 => server.listener.is_none().then_some(Err(RecvError::Closed)),
+        count => Some(Ok(count)),
     }
 }
 
@@ -120,7 +130,7 @@ impl IConnection for Receiver {
     }
 
     fn close(&mut self, _: Duration) -> CloseReport {
-        let ServerHandle { slot, runtime } = &self.handle;
+        let ServerHandle { slot, runtime, .. } = &self.handle;
         runtime.reactor.close(vec![slot.clone()], Deadline::Now);
         let unreceived = self.cursor.drain(&mut slot.lock().delivery.inbox);
         CloseReport { unreceived, ..CloseReport::default() }

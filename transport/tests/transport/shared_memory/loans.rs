@@ -75,6 +75,27 @@ fn a_receiver_that_keeps_its_views_holds_up_loans_but_no_other_message() {
 }
 
 #[test]
+fn a_loan_returns_when_its_message_is_dropped_with_no_further_call() {
+    let (mut server, mut client) = connect(&mut host(), &mut host(), &Port::new());
+    for _ in 0..3 {
+        let loan = client.loan(LOAN_BYTES, Duration::ZERO).unwrap();
+        client.send_loan(1, loan).unwrap();
+        drop(recv(&mut server));
+    }
+    assert!(server.close(Duration::ZERO).is_clean());
+}
+
+#[test]
+fn another_connections_loans_cannot_grow_a_buffer_without_limit() {
+    let mut host = host_with(|config| config.when_full = microburst_transport::WhenFull::Error);
+    let port = Port::new();
+    let (mut lender, mut client) = (host.connect(&port), host.connect(&port));
+    let refusal =
+        (0..100).find_map(|_| client.send_loan(1, lender.loan(1000, PATIENCE).unwrap()).err());
+    assert_eq!(refusal, Some(SendError::Full));
+}
+
+#[test]
 fn at_most_256_loans_are_out() {
     let (_server, mut client) = connect(&mut host(), &mut host(), &Port::new());
     let mut loans = Vec::from_iter(std::iter::from_fn(|| client.loan(1, Duration::ZERO).ok()));

@@ -259,6 +259,21 @@ fn a_flush_does_not_wait_for_what_is_sent_after_it() {
 }
 
 #[test]
+fn a_feed_does_not_replay_a_failure_that_must_recur() {
+    let mut topology = TopologyBuilder::new("test");
+    let (feed, spout) = topology.feed::<u64>("feed", 1);
+    let fed = spout.output();
+    let swell = |_: Input<u64>, out: &mut Emitter<String>| Ok(out.emit("x".repeat(2000))?);
+    let texts = topology.bolt_fn("swell", 1, swell).all_grouping(&fed).output();
+    let _output = topology.output("output", &texts, 1);
+    feed.send(1).unwrap();
+    let error = simulate(topology, Config::default().max_tuple_bytes(1000)).finish().unwrap_err();
+    assert!(error.to_string().contains("above the limit of 1000 bytes"), "{error}");
+    assert_eq!(error.report().unwrap().metrics.of("swell").executed, 1);
+    assert_eq!(feed.take_unprocessed(), [1]);
+}
+
+#[test]
 fn a_feed_that_gives_up_names_a_timeout() {
     let (mut topology, mut kept) = (TopologyBuilder::new("test"), Vec::new());
     let (feed, spout) = topology.feed::<u64>("feed", 1);

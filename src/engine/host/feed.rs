@@ -5,12 +5,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use concurrent_queue::PushError;
-
 use super::feed_spout::{FeedSpout, Outcomes, SpoutEnd};
 use super::flush::FlushError;
 use super::queue::{End, Queue};
-use super::wait::{DEFAULT_IDLE, Waiter};
+use super::wait::DEFAULT_IDLE;
 use crate::engine::base::lock;
 use crate::engine::component::Spout;
 use crate::engine::plan::Idle;
@@ -38,7 +36,8 @@ impl TopologyBuilder {
     }
 }
 
-/// Sends tuples into a topology, from any number of threads or async tasks. A send takes no lock.
+/// Sends tuples into a topology, from any number of threads or async tasks. Senders take turns among
+/// themselves, and share no lock with the topology.
 ///
 /// ```
 /// use microburst::prelude::*;
@@ -69,15 +68,6 @@ pub enum FeedError<T> {
     Closed(T),
 }
 
-impl<T> FeedError<T> {
-    fn new(error: PushError<T>) -> Self {
-        match error {
-            PushError::Full(tuple) => Self::Full(tuple),
-            PushError::Closed(tuple) => Self::Closed(tuple),
-        }
-    }
-}
-
 impl<T> Feed<T> {
     /// How this handle, and the clones made from it, wait for room. Default: spin for 20 µs, then sleep.
     #[must_use]
@@ -101,16 +91,14 @@ impl<T> Feed<T> {
     /// Does not wait.
     #[inline]
     pub fn try_send(&self, tuple: T) -> Result<(), FeedError<T>> {
-        self.end.0.try_push(tuple).map_err(FeedError::new)
+        self.end.0.push(tuple).inspect_err(|error| self.end.0.count_refusal(error))
     }
 
     /// Waits for room up to `timeout`.
     #[inline]
     pub fn send_timeout(&self, tuple: T, timeout: Duration) -> Result<(), FeedError<T>> {
         match self.try_send(tuple) {
-            Err(FeedError::Full(tuple)) => {
-                self.end.0.wait_to_push(tuple, self.idle, timeout).map_err(FeedError::new)
-            }
+            Err(FeedError::Full(tuple)) => self.end.0.wait_to_push(tuple, self.idle, timeout),
             outcome => outcome,
         }
     }
@@ -121,7 +109,7 @@ impl<T> Feed<T> {
             Err(FeedError::Full(tuple)) => Some(tuple),
             outcome => return outcome,
         };
-        poll_fn(|context| self.end.0.poll_push(&mut tuple, Waiter::Host(context.waker()))).await;
+        poll_fn(|context| self.end.0.poll_push(&mut tuple, context.waker())).await;
         tuple.map(FeedError::Closed).map_or(Ok(()), Err)
     }
 

@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use super::flush::Flushes;
-use super::queue::{End, Queue};
-use super::wait::Waiter;
+use super::queue::End;
 use crate::engine::base::{Failure, lock};
 use crate::engine::component::{
     Component, Drain, Emitter, FailReason, Next, Spout, SpoutEmitter, TaskContext,
@@ -15,6 +14,9 @@ use crate::engine::tuple::Tuple;
 
 /// A tuple that has failed this often ends the run, rather than circle for good.
 const MAX_ATTEMPTS: u32 = 16;
+
+/// The most tuples that one call emits. A sender that sleeps hears of their room only after the last.
+const BATCH: u64 = 64;
 
 /// What a feed's handles hear from its spout.
 pub(super) struct Outcomes<T> {
@@ -42,7 +44,6 @@ impl<T> Drop for SpoutEnd<T> {
 }
 
 pub(super) struct FeedSpout<T> {
-    queue: Arc<Queue<T>>,
     shared: Arc<SpoutEnd<T>>,
     /// Failed tuples, and why. They go first, so they stay within the pending limit.
     retries: VecDeque<(Fed<T>, FailReason)>,
@@ -71,8 +72,8 @@ struct Flush {
 
 impl<T: Tuple> FeedSpout<T> {
     pub(super) fn new(shared: Arc<SpoutEnd<T>>) -> Self {
-        let (queue, retries) = (Arc::clone(&shared.end.0), VecDeque::new());
-        Self { queue, shared, retries, permanent_failure: None, taken: 0, acked: 0, flush: None }
+        let retries = VecDeque::new();
+        Self { shared, retries, permanent_failure: None, taken: 0, acked: 0, flush: None }
     }
 
     /// Serves one flush at a time, so that a stream of requests cannot put off an earlier one.
@@ -82,20 +83,9 @@ impl<T: Tuple> FeedSpout<T> {
         while self.flush.as_ref().is_none_or(|flush| flush.unacked == 0) {
             self.flush.take().into_iter().for_each(|flush| flushes.complete(flush.number));
             let Some(number) = flushes.open() else { return };
-            let end = self.taken + self.queue.len() as u64;
+            let end = self.shared.end.0.written();
             self.flush = Some(Flush { number, end, unacked: end - self.acked });
         }
-    }
-
-    #[inline(always)]
-    fn emit(&mut self, fed: Fed<T>, out: &mut SpoutEmitter<T, Fed<T>>) -> Result<Next, Failure> {
-        let mut root = out.root();
-        if let Err(error) = root.emit(&fed.tuple) {
-            self.retries.push_front((fed, FailReason::Stopped));
-            return Err(error.into());
-        }
-        root.commit(fed);
-        Ok(Next::Emitted)
     }
 
     #[cold]
@@ -105,7 +95,7 @@ impl<T: Tuple> FeedSpout<T> {
         }
         let (fed, reason) = self.retries.pop_front().expect("there is a tuple to replay");
         if fed.failures < MAX_ATTEMPTS {
-            return self.emit(fed, out);
+            return emit(fed, out, &mut self.retries).map(|()| Next::Emitted);
         }
         self.retries.push_front((fed, reason));
         let cause = match reason {
@@ -114,6 +104,22 @@ impl<T: Tuple> FeedSpout<T> {
         };
         Err(Failure::new(format!("a tuple has failed {MAX_ATTEMPTS} times: {cause}")))
     }
+}
+
+/// A tuple that cannot be emitted is kept, to be given back.
+#[inline(always)]
+fn emit<T: Tuple>(
+    fed: Fed<T>,
+    out: &mut SpoutEmitter<T, Fed<T>>,
+    retries: &mut VecDeque<(Fed<T>, FailReason)>,
+) -> Result<(), Failure> {
+    let mut root = out.root();
+    if let Err(error) = root.emit(&fed.tuple) {
+        retries.push_front((fed, FailReason::Stopped));
+        return Err(error.into());
+    }
+    root.commit(fed);
+    Ok(())
 }
 
 impl<T: Tuple> Component for FeedSpout<T> {
@@ -139,7 +145,7 @@ impl<T: Tuple> Component for FeedSpout<T> {
     }
 
     fn close(&mut self, _: &TaskContext) -> Result<(), Failure> {
-        self.queue.close();
+        self.shared.end.0.close();
         let Outcomes { unprocessed, flushes } = &*self.shared.outcomes;
         lock(unprocessed).extend(self.retries.drain(..).map(|(fed, _)| fed.tuple));
         flushes.stop();
@@ -150,17 +156,24 @@ impl<T: Tuple> Component for FeedSpout<T> {
 impl<T: Tuple> Spout for FeedSpout<T> {
     type Id = Fed<T>;
 
-    #[inline]
     fn next(&mut self, out: &mut SpoutEmitter<T, Fed<T>>) -> Result<Next, Failure> {
         if !self.retries.is_empty() {
             return self.replay(out);
         }
-        match self.queue.poll_pop(Waiter::Task(out.context().waker())) {
-            Poll::Ready(Some(tuple)) => {
-                let position = self.taken;
-                self.taken += 1;
-                self.emit(Fed { tuple, position, failures: 0 }, out)
-            }
+        let queue = &self.shared.end.0;
+        match queue.pop_or_wake(out.context().waker()) {
+            Poll::Ready(Some(first)) => queue.pop_batch(|reader| {
+                let (mut tuple, end) = (first, self.taken + BATCH);
+                loop {
+                    let fed = Fed { tuple, position: self.taken, failures: 0 };
+                    self.taken += 1;
+                    emit(fed, out, &mut self.retries)?;
+                    match (self.taken < end && out.has_room()).then(|| reader.pop()) {
+                        Some(Poll::Ready(Some(next))) => tuple = next,
+                        _ => return Ok(Next::Emitted),
+                    }
+                }
+            }),
             Poll::Ready(None) => Ok(Next::Done),
             // `Done` asks the bolts to settle what they hold. It does not end the task while a tuple is
             // pending, and that tuple's verdict brings another call.
@@ -189,7 +202,7 @@ impl<T: Tuple> Spout for FeedSpout<T> {
     }
 
     fn drain(&mut self) -> Drain {
-        self.queue.close();
+        self.shared.end.0.close();
         Drain::UntilDone
     }
 }

@@ -5,6 +5,7 @@ mod feed_spout;
 mod flush;
 mod output;
 mod queue;
+mod ring;
 pub mod testkit;
 mod wait;
 

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use super::FeedError;
 use super::queue::{End, Queue};
-use super::wait::{DEFAULT_IDLE, Waiter};
+use super::ring::Writer;
+use super::wait::DEFAULT_IDLE;
 use crate::engine::base::Failure;
 use crate::engine::component::{Bolt, Component, DetachedReceipt, Emitter, Receipt};
 use crate::engine::plan::{Idle, Stream};
@@ -29,6 +31,7 @@ impl TopologyBuilder {
         let queue = Queue::new(capacity);
         let end = Arc::new(End(Arc::clone(&queue)));
         let bolt = self.bolt(id, 1, move |_| OutputBolt {
+            writer: end.0.take_writer(),
             end: Arc::clone(&end),
             tuple: None,
             receipt: None,
@@ -94,7 +97,9 @@ impl<T> Output<T> {
             && let Some(first) = self.recv()
         {
             tuples.push(first);
-            tuples.extend(self.try_iter().take(limit - 1));
+            self.end.0.pop_batch(|reader| {
+                tuples.extend(reader.try_iter().take(limit - 1));
+            });
         }
         tuples.len() - before
     }
@@ -121,7 +126,7 @@ impl<T> Output<T> {
     /// Like [`recv`](Self::recv), without blocking the thread. It needs no particular runtime, and loses
     /// nothing if it is cancelled.
     pub async fn recv_async(&self) -> Option<T> {
-        poll_fn(|context| self.end.0.poll_pop(Waiter::Host(context.waker()))).await
+        poll_fn(|context| self.end.0.poll_pop(context.waker())).await
     }
 
     /// The tuples that are there now.
@@ -151,6 +156,8 @@ impl<T> fmt::Debug for Output<T> {
 }
 
 struct OutputBolt<T> {
+    /// It is dropped before `end`, which wakes the host to find it gone.
+    writer: Writer<T>,
     end: Arc<End<T>>,
     /// The tuple that found no room, and its receipt. The bolt is paused while it has them.
     tuple: Option<T>,
@@ -161,7 +168,7 @@ impl<T> OutputBolt<T> {
     /// It is ready once the held tuple has gone in.
     #[cold]
     fn offer(&mut self, out: &Emitter<()>) -> Result<Poll<()>, Failure> {
-        match self.end.0.poll_push(&mut self.tuple, Waiter::Task(out.context().waker())) {
+        match self.end.0.poll_push_by(&mut self.writer, &mut self.tuple, out.context().waker()) {
             Poll::Ready(()) if self.tuple.is_some() => {
                 Err(Failure::fatal("the host dropped its output handle"))
             }
@@ -190,8 +197,10 @@ impl<T: Tuple> Bolt<T> for OutputBolt<T> {
         receipt: Receipt,
         out: &mut Emitter<()>,
     ) -> Result<(), Failure> {
-        if let Err(refused) = self.end.0.try_push(input.deserialize()?) {
-            self.tuple = Some(refused.into_inner());
+        if let Err(refusal) = self.end.0.push_by(&mut self.writer, input.deserialize()?) {
+            self.end.0.count_refusal(&refusal);
+            let (FeedError::Full(tuple) | FeedError::Closed(tuple)) = refusal;
+            self.tuple = Some(tuple);
             if self.offer(out)?.is_pending() {
                 self.receipt = Some(receipt.detach());
                 out.pause();

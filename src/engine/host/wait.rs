@@ -17,15 +17,24 @@ use crate::engine::plan::Idle;
 /// Long enough for a round trip through a topology, and about what it costs to sleep and be woken.
 pub(super) const DEFAULT_IDLE: Idle = Idle::SpinThenPark(Duration::from_micros(20));
 
-/// After this many looks, a few microseconds, a thread that may later sleep yields between looks: the
-/// thread that it waits for may need its core.
-const LOOKS_BEFORE_YIELDING: u64 = 32;
+/// What a thread waits for, which decides how it looks for it.
+#[derive(Clone, Copy)]
+pub(super) enum Expecting {
+    /// A lone item, to be seen as soon as it is there.
+    Reply,
+    /// More of many. Each look takes a cache line from the other side and slows it, so it yields between
+    /// looks. That also serves a thread that shares its core.
+    Stream,
+}
+
+/// After this many looks, a few microseconds, a reply too is awaited by yielding.
+const LOOKS_FOR_A_REPLY: u64 = 32;
 
 /// Those who wait on one side of a queue: either one task, or any number of the host's threads and futures.
 ///
 /// A waiter announces itself, fences, and looks at the queue once more. The other side changes the queue,
-/// fences, and looks for an announcement. So at least one sees the other, and while nobody waits, nobody
-/// takes a lock.
+/// fences, and looks for an announcement. So at least one sees the other, and while nobody waits, a
+/// wake-up is one load.
 #[derive(Default)]
 pub(super) struct Waiters {
     announced: CachePadded<AtomicBool>,
@@ -42,16 +51,25 @@ pub(super) enum Waiter<'a> {
 }
 
 impl Waiters {
-    /// Wakes all who wait. Call it after a push or a pop that succeeded, or a close.
+    /// Wakes all who wait. Call it after a change to the queue.
     #[inline]
     pub(super) fn wake(&self) {
-        // Each of those moves an index by a locked instruction, which on x86 is a fence already.
+        fence(Ordering::SeqCst);
+        if self.announced.load(Ordering::Relaxed) {
+            self.wake_announced();
+        }
+    }
+
+    /// The same, when a mutex has been released since the change.
+    #[inline]
+    pub(super) fn wake_after_unlock(&self) {
+        // A mutex learns of its own waiters by a locked instruction, which on x86 is a fence already.
         if cfg!(any(target_arch = "x86", target_arch = "x86_64")) {
             compiler_fence(Ordering::SeqCst);
         } else {
             fence(Ordering::SeqCst);
         }
-        if self.announced.load(Ordering::SeqCst) {
+        if self.announced.load(Ordering::Relaxed) {
             self.wake_announced();
         }
     }
@@ -69,8 +87,16 @@ impl Waiters {
         hosts.into_iter().for_each(Waker::wake);
     }
 
+    /// Makes an attempt. If it fails, `waiter` is woken when the next may not.
+    pub(super) fn poll<R>(&self, waiter: Waiter, mut attempt: impl FnMut() -> Poll<R>) -> Poll<R> {
+        match attempt() {
+            Poll::Pending => self.retry(waiter, attempt),
+            ready => ready,
+        }
+    }
+
     /// Follows an attempt that has failed: if this one fails too, `waiter` is woken when the next may not.
-    pub(super) fn retry<R>(&self, waiter: Waiter, attempt: impl FnOnce() -> Poll<R>) -> Poll<R> {
+    fn retry<R>(&self, waiter: Waiter, attempt: impl FnOnce() -> Poll<R>) -> Poll<R> {
         match waiter {
             // Its last announcement stands, so nothing has changed without a wake-up to follow.
             Waiter::Task(_) if self.announced.load(Ordering::SeqCst) => return Poll::Pending,
@@ -91,6 +117,7 @@ impl Waiters {
     pub(super) fn block<R>(
         &self,
         idle: Idle,
+        expecting: Expecting,
         timeout: Duration,
         mut attempt: impl FnMut() -> Poll<R>,
     ) -> Poll<R> {
@@ -104,7 +131,9 @@ impl Waiters {
             Idle::Park => Duration::ZERO,
         };
         for looks in (0..).take_while(|_| began.elapsed() < spin) {
-            if looks < LOOKS_BEFORE_YIELDING || idle == Idle::Spin {
+            if idle == Idle::Spin
+                || matches!(expecting, Expecting::Reply) && looks < LOOKS_FOR_A_REPLY
+            {
                 spin_loop();
             } else {
                 thread::yield_now();

@@ -10,7 +10,7 @@ use super::sources::{BySlices, Expected, Numbered, OneByOne, Run, share, sum};
 use super::timely_driver::{Batches, add_up, sum_on_workers};
 use crate::harness::{PerSize, Size};
 
-const EVENTS: u64 = 12_000_000;
+const EVENTS: u64 = 8_000_000;
 const EVENTS_PER_ROUND: u64 = 4096;
 
 #[microburst::tuple]

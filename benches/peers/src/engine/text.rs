@@ -6,7 +6,7 @@ use crate::harness::{PerSize, Size};
 
 const VOCABULARY: usize = 50_000;
 const WORDS_PER_LINE: u64 = 10;
-const LINES: u64 = 500_000;
+const LINES: u64 = 400_000;
 
 pub(crate) type Table = HashMap<Box<[u8]>, u64>;
 pub(crate) type PackedTable = HashMap<u128, u64>;

@@ -6,6 +6,7 @@
 #[allow(dead_code, reason = "Trident's tests use the rest")]
 #[path = "trident/killing.rs"]
 mod killing;
+#[expect(dead_code, reason = "the cluster tests use more of it")]
 #[path = "cluster/relay.rs"]
 mod relay;
 #[allow(dead_code, reason = "the store's tests use the rest")]

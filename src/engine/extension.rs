@@ -3,5 +3,8 @@
 pub(crate) use super::ack::{Anchoring, RootId};
 #[cfg(all(feature = "http", feature = "recording"))]
 pub(crate) use super::run::AttachedTap;
-pub(crate) use super::run::{Mode, RunState};
+#[cfg(feature = "cluster")]
+pub(crate) use super::run::Mode;
+#[cfg(feature = "http")]
+pub(crate) use super::run::RunState;
 pub(crate) use super::tuple::{MAX_TUPLE_BYTES, Packed, deserialize};

@@ -4,4 +4,5 @@ mod state;
 mod taps;
 
 pub(crate) use state::{Clock, Mode, RunState};
+#[cfg(all(feature = "http", feature = "recording"))]
 pub(crate) use taps::AttachedTap;

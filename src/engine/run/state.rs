@@ -206,6 +206,7 @@ impl RunState {
     }
 
     /// Shows `observer` the frames of a stream from now on, as [`Config::tap`] does from the start.
+    #[cfg_attr(not(all(feature = "http", feature = "recording")), expect(dead_code))]
     pub(crate) fn attach_tap(
         &self,
         component: &str,

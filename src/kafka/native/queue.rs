@@ -24,6 +24,8 @@ pub(in crate::kafka) struct Queue {
 
 // SAFETY: librdkafka's queues have their own locks, and belong to no thread.
 unsafe impl Send for Queue {}
+// SAFETY: as above. Each poll takes an event of its own out of the queue.
+unsafe impl Sync for Queue {}
 
 pub(in crate::kafka) enum Event<'a> {
     Record(Fetched<'a>),

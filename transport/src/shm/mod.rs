@@ -1,9 +1,9 @@
 //! Messages through shared memory, for a connection whose two ends are on one host.
 //!
 //! The connection's socket stays open for heartbeats and goodbyes, and its hang-up tells of a peer's death. Only the
-//! messages move to a [`segment`](crate::segment): a [`ClientEnd`] puts their frames in its ring, and a
-//! [`ServerEnd`] takes them out. Neither holds a socket or makes a system call, but to wake a peer that sleeps.
-//! [`os`] makes a segment, and passes it from one process to the other.
+//! messages move to a segment: a `ClientEnd` puts their frames in its ring, and a
+//! `ServerEnd` takes them out. Neither holds a socket or makes a system call, but to wake a peer that sleeps.
+//! `os` makes a segment, and passes it from one process to the other.
 
 mod client_end;
 #[cfg_attr(not(all(target_os = "linux", not(loom))), allow(dead_code))]

@@ -24,7 +24,9 @@ use crate::engine::tuple::{Input, MAX_ZERO_SIZED_ITEMS, Tuple};
 )]
 pub trait Accepts<T: Tuple, Kind>: Component {
     #[doc(hidden)]
-    const TAKES_SLICES: bool = false;
+    fn takes_slices(&self) -> bool {
+        false
+    }
 
     /// Executes one tuple, for a bolt that wraps this one.
     #[doc(hidden)]
@@ -97,7 +99,9 @@ impl<T: Tuple, B: Bolt<T>> Accepts<T, kind::Full> for B {
 }
 
 impl<T: Tuple, B: SliceBolt<T>> Accepts<T, kind::Slices> for B {
-    const TAKES_SLICES: bool = true;
+    fn takes_slices(&self) -> bool {
+        true
+    }
 
     fn accept(
         &mut self,
@@ -130,7 +134,7 @@ pub(crate) fn consume<B: Accepts<T, Kind>, T: Tuple, Kind>(
     }
     while cursor.read < frame.count {
         // A slice bolt's cost may be that of the call, so a small budget must not make its slices small.
-        let max = if B::TAKES_SLICES { u32::MAX } else { turn.budget };
+        let max = if bolt.takes_slices() { u32::MAX } else { turn.budget };
         // SAFETY: frames come from an inlet, which aligns them and keeps a cursor for each. Only an `Emitter<T>` in
         // this process writes trusted frames of this stream, whose type `build` found to be `T`.
         #[expect(unsafe_code)]

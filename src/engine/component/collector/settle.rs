@@ -33,15 +33,21 @@ impl Collector {
         spilling.into_iter().for_each(|link| self.wait_for_spill(outbox, link));
     }
 
-    fn signal(&mut self, outbox: &mut Outbox, signal: Signal, root: RootId) {
-        let edge = if signal == Signal::FailPermanently { Anchor::FAILED_PERMANENTLY } else { 0 };
-        if let Some(link) = send(outbox, signal, &[Anchor { root, edge }.to_bytes()]) {
+    fn signal(&mut self, outbox: &mut Outbox, signal: Signal, mut anchor: Anchor) {
+        if signal == Signal::FailPermanently {
+            anchor.edge = Anchor::FAILED_PERMANENTLY;
+        }
+        if let Some(link) = send(outbox, signal, &[anchor.to_bytes()]) {
             self.wait_for_spill(outbox, link);
         }
     }
 
+    fn signal_reset(&mut self, outbox: &mut Outbox, root: RootId) {
+        self.signal(outbox, Signal::ResetTimeout, Anchor { root, edge: 0 });
+    }
+
     pub(crate) fn reset_timeout(&mut self, outbox: &mut Outbox, anchoring: Anchoring) {
-        anchoring.each_root(|root| self.signal(outbox, Signal::ResetTimeout, root));
+        anchoring.each_root(|root| self.signal_reset(outbox, root));
         outbox.drain_spills();
     }
 
@@ -63,7 +69,7 @@ impl Collector {
         self.counts.failed += u64::from(tuples);
         self.counts.dropped += if anchors.is_empty() { tuples.into() } else { 0 };
         for anchor in anchors {
-            self.signal(outbox, signal, Anchor::from_bytes(anchor).root);
+            self.signal(outbox, signal, Anchor::from_bytes(anchor));
         }
     }
 
@@ -104,12 +110,12 @@ impl Collector {
         let mut mail = mailbox.collect(std::mem::take(&mut self.spare_mail));
         mail.cause.into_iter().for_each(|cause| self.note_cause(cause));
         for root in mail.resets {
-            self.signal(outbox, Signal::ResetTimeout, root);
+            self.signal_reset(outbox, root);
         }
         for (signal, anchor) in mail.verdicts.drain(..) {
             match signal {
                 Signal::Ack => self.ack(outbox, anchor),
-                _ => self.signal(outbox, signal, anchor.root),
+                _ => self.signal(outbox, signal, anchor),
             }
         }
         self.spare_mail = mail.verdicts;

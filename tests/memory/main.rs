@@ -2,6 +2,8 @@
 
 #![expect(unsafe_code, reason = "a global allocator")]
 
+mod paths;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,6 +11,7 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use microburst::prelude::*;
+use microburst::testkit::Simulation;
 use microburst::{Cluster, Running, Topology};
 
 static CALLS: AtomicUsize = AtomicUsize::new(0);
@@ -149,4 +152,26 @@ fn memory_levels_off_when_a_remote_receiver_is_slow() {
     });
     let peak = PEAK_BYTES.load(Relaxed) - before;
     assert!(peak < 24 << 20, "both workers together peaked at {peak} bytes");
+}
+
+#[test]
+fn large_tuples_to_many_tasks_leave_little_behind() {
+    const TASKS: usize = 1000;
+    let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut topology = TopologyBuilder::new("memory");
+    let (feed, texts) = topology.feed::<String>("texts", 1);
+    let texts = texts.output();
+    let sink = |_: Input<String>, _: &mut Emitter<()>| Ok(());
+    topology.bolt_fn("sink", TASKS, sink).shuffle_grouping(&texts);
+    let mut simulation = Simulation::new(topology.build().unwrap(), Config::default()).unwrap();
+
+    let before = LIVE_BYTES.load(Relaxed);
+    for _ in 0..TASKS {
+        feed.send("x".repeat(1 << 20)).unwrap();
+        simulation.settle();
+    }
+    let kept = LIVE_BYTES.load(Relaxed).saturating_sub(before);
+    assert!(kept < 64 << 20, "the idle worker has kept {kept} bytes");
+    feed.close();
+    assert_eq!(simulation.finish().unwrap().metrics.of("sink").executed, TASKS as u64);
 }

@@ -60,7 +60,6 @@ impl<const N: usize> BasicBolt<[u64; N]> for Sum {
     }
 }
 
-/// A bolt that the compiler cannot inline into the engine's loop, as most of a large program's are.
 struct Step<const FIELD: usize>;
 
 impl<const FIELD: usize> Component for Step<FIELD> {
@@ -68,7 +67,6 @@ impl<const FIELD: usize> Component for Step<FIELD> {
 }
 
 impl<const FIELD: usize> BasicBolt<Event> for Step<FIELD> {
-    #[inline(never)]
     fn execute(&mut self, event: Input<Event>, out: &mut Emitter<Event>) -> Outcome {
         let mut event = event.map(|number| number.to_native());
         event[FIELD] += 1;

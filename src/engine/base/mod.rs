@@ -1,11 +1,13 @@
 //! What every other module needs.
 
+mod codegen;
 mod debug;
 mod failure;
 mod task_id;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub(crate) use codegen::CodegenUnit;
 pub(crate) use debug::impl_debug;
 pub use failure::Failure;
 pub(crate) use failure::guard;

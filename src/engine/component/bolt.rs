@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::{Component, Emitter, Receipt, Slice};
-use crate::engine::base::{Failure, impl_debug};
+use crate::engine::base::{CodegenUnit, Failure, impl_debug};
 use crate::engine::tuple::{Input, Tuple};
 
 /// A bolt whose tuples are anchored and acked for it. Implement it once for each input type.
@@ -29,6 +29,16 @@ use crate::engine::tuple::{Input, Tuple};
 pub trait BasicBolt<T: Tuple>: Component {
     /// Handles one tuple. All that it emits is anchored to it. `Ok` acks it, and `Err` fails it.
     fn execute(&mut self, input: Input<T>, out: &mut Emitter<Self::Output>) -> Result<(), Failure>;
+
+    /// Runs a loop in the codegen unit that has the user's code.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn compile_beside_execute<R>(code: impl FnOnce() -> R) -> R
+    where
+        Self: Sized,
+    {
+        Self::compile_beside(code)
+    }
 }
 
 /// A bolt that anchors and acks for itself, so that it can join, batch, or finish on another thread.
@@ -124,5 +134,10 @@ where
     #[inline(always)]
     fn execute(&mut self, input: Input<T>, out: &mut Emitter<U>) -> Result<(), Failure> {
         (self.closure)(input, out)
+    }
+
+    #[inline(always)]
+    fn compile_beside_execute<R>(code: impl FnOnce() -> R) -> R {
+        F::compile_beside(code)
     }
 }

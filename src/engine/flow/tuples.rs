@@ -103,14 +103,9 @@ impl<'a, T: Tuple> Tuples<'a, T> {
         Self { left: (self.left as usize).min(count) as u32, ..self }
     }
 
-    /// The same tuples, in a form that tells the compiler their number of anchors.
-    ///
-    /// # Panics
-    /// Unless that is one.
     #[inline(always)]
-    pub(crate) fn with_one_anchor(self) -> Self {
-        assert!(self.anchors == 1);
-        Self { anchors: 1, ..self }
+    pub(crate) fn anchors_each(&self) -> usize {
+        self.anchors
     }
 
     /// The next tuple's anchors.

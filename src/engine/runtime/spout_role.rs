@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::role::{AnyComponent, Progress, Role};
 use super::turn::Turn;
 use crate::engine::ack::{Anchor, Pending, Window};
-use crate::engine::base::Failure;
+use crate::engine::base::{CodegenUnit, Failure};
 use crate::engine::component::{
     Collector, Drain, FailReason, Next, Roots, Spout, SpoutEmitter, TaskContext,
 };
@@ -187,6 +187,7 @@ impl<S: Spout> SpoutRole<S> {
         is_due && self.mode != Mode::Inactive && !self.retired && self.outages == 0
     }
 
+    #[inline]
     fn ask_for_tuples(&mut self, turn: &mut Turn) -> Result<(), Failure> {
         self.stamp(turn.collector);
         let (before, mut budget, interrupt) =
@@ -262,7 +263,7 @@ impl<S: Spout> Role for SpoutRole<S> {
             self.change_mode(turn.mode);
         }
         if self.wants_next(turn.collector.now) {
-            self.ask_for_tuples(turn)?;
+            S::compile_beside(|| self.ask_for_tuples(turn))?;
         }
 
         let pending = self.roots.pending.len();

@@ -31,10 +31,10 @@ pub(super) fn execute<B: BasicBolt<T>, T: Tuple>(
         out.slice_if_worthwhile(offered);
     }
 
-    let outcome = match own_anchors {
-        1 => execute_each::<B, T, true>(bolt, &mut these, &mut out, &frame.part, turn.interrupt),
-        _ => execute_each::<B, T, false>(bolt, &mut these, &mut out, &frame.part, turn.interrupt),
-    };
+    let own_part = (own_anchors == 1).then_some(&frame.part);
+    let outcome = B::compile_beside_execute(|| {
+        execute_each(bolt, &mut these, &mut out, own_part, turn.interrupt)
+    });
     if own_anchors > 1 {
         tuples.pass(1)
     } else {
@@ -54,23 +54,24 @@ pub(super) fn execute<B: BasicBolt<T>, T: Tuple>(
     })
 }
 
-/// Executes tuples until one fails or the turn is interrupted. With `HAS_OWN_ANCHOR`, each has one anchor, of whose edge
-/// this task has to ack `part`.
-#[inline(never)]
-fn execute_each<B: BasicBolt<T>, T: Tuple, const HAS_OWN_ANCHOR: bool>(
+/// Executes tuples until one fails or the turn is interrupted. With an `own_part`, each has one anchor, of whose edge
+/// this task has to ack that part.
+#[inline]
+fn execute_each<B: BasicBolt<T>, T: Tuple>(
     bolt: &mut B,
     tuples: &mut Tuples<T>,
     out: &mut Emitter<B::Output>,
-    part: &Part,
+    own_part: Option<&Part>,
     interrupt: &Interrupt,
 ) -> Result<(), Failure> {
-    let mut rest = if HAS_OWN_ANCHOR { tuples.with_one_anchor() } else { *tuples };
-    let is_whole = part.is_whole();
+    let mut rest = *tuples;
+    let has_own_anchor = own_part.is_some() && rest.anchors_each() == 1;
+    let shared = own_part.filter(|part| !part.is_whole());
     let outcome = loop {
         let Some(tuple) = rest.next() else { break Ok(()) };
-        if let (true, &[whole]) = (HAS_OWN_ANCHOR, tuple.anchors) {
+        if let (true, &[whole]) = (has_own_anchor, tuple.anchors) {
             out.outbox.parent().begin(whole);
-            if !is_whole {
+            if let Some(part) = shared {
                 out.outbox.parent().begin(part.of(Anchor::from_bytes(&whole)).to_bytes());
             }
         }
@@ -83,7 +84,7 @@ fn execute_each<B: BasicBolt<T>, T: Tuple, const HAS_OWN_ANCHOR: bool>(
         ) {
             break failed;
         }
-        if HAS_OWN_ANCHOR && let Some(ack) = out.outbox.parent().succeed() {
+        if has_own_anchor && let Some(ack) = out.outbox.parent().succeed() {
             out.collector.ack(&mut out.outbox, ack);
         }
         if interrupt.is_raised() {

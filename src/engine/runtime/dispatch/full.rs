@@ -9,7 +9,7 @@ use crate::engine::component::{Bolt, Emitter, Ticket};
 use crate::engine::flow::Frame;
 use crate::engine::tuple::Tuple;
 
-#[inline(never)]
+#[inline]
 pub(super) fn execute<B: Bolt<T>, T: Tuple>(
     bolt: &mut B,
     Delivery { tuples, frame, first, turn }: &mut Delivery<T>,

@@ -10,7 +10,7 @@ use std::any::Any;
 use rkyv::util::AlignedVec;
 
 use super::turn::Turn;
-use crate::engine::base::{Failure, impl_debug};
+use crate::engine::base::{CodegenUnit, Failure, impl_debug};
 use crate::engine::component::{BasicBolt, Bolt, Component, Emitter, Receipt, Slice, SliceBolt};
 use crate::engine::flow::{Cursor, Frame, Tuples, Unreadable};
 use crate::engine::tuple::{Input, MAX_ZERO_SIZED_ITEMS, Tuple};
@@ -94,7 +94,7 @@ impl<T: Tuple, B: Bolt<T>> Accepts<T, kind::Full> for B {
 
     #[inline]
     fn take_delivery(&mut self, delivery: &mut Delivery<T>) -> Result<(), Failure> {
-        full::execute(self, delivery)
+        B::compile_beside(|| full::execute(self, delivery))
     }
 }
 

@@ -66,14 +66,13 @@ fn execute_each<B: BasicBolt<T>, T: Tuple>(
 ) -> Result<(), Failure> {
     let mut rest = *tuples;
     let has_own_anchor = own_part.is_some() && rest.anchors_each() == 1;
-    let shared = own_part.filter(|part| !part.is_whole());
+    let owns_whole_edge = has_own_anchor && own_part.is_some_and(|part| part.is_whole());
     let outcome = loop {
         let Some(tuple) = rest.next() else { break Ok(()) };
-        if let (true, &[whole]) = (has_own_anchor, tuple.anchors) {
+        if let (true, &[whole]) = (owns_whole_edge, tuple.anchors) {
             out.outbox.parent().begin(whole);
-            if let Some(part) = shared {
-                out.outbox.parent().begin(part.of(Anchor::from_bytes(&whole)).to_bytes());
-            }
+        } else if let (Some(part), [whole]) = (own_part, tuple.anchors) {
+            out.outbox.parent().begin(part.of(Anchor::from_bytes(whole)).to_bytes());
         }
         if !T::FIXED_SIZE {
             out.collector.mixed_sender = tuple.sender;

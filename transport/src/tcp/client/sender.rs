@@ -212,8 +212,14 @@ impl IConnection for Sender {
             loan = unsent;
         }
         let mut client = self.handle.lock_open(&mut self.paths)?;
-        self.handle
-            .accept(&mut client, &mut self.paths, |client| push_bytes(client, task, loan.into()));
+        let len = loan.len();
+        let push = |client: &mut Client| push_bytes(client, task, loan.into());
+        // Loans that were made many at once, or by another connection, must not grow the buffer without limit.
+        if client.buffer.bytes() / 2 > self.handle.runtime.config.send_buffer_bytes {
+            drop(client);
+            return self.submit_locked(task, len, self.when_full, push);
+        }
+        self.handle.accept(&mut client, &mut self.paths, push);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 
 use crate::model::{Field, Model};
+use crate::twin;
 
 pub(crate) fn expand(model: &Model) -> TokenStream {
     let Model { item, archived_derives, .. } = model;
@@ -11,6 +12,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
     let (parameters, arguments, bounds) = model.generics.split_for_impl();
     let fixed_size = model.variants.iter().flat_map(|each| &each.fields).map(is_fixed_size);
     let (shape, field_check) = (shape(model), check_archived_fields(model));
+    let encode_owned = twin::encode_owned(model);
     let is_open = item.attrs.iter().any(|attribute| attribute.path().is_ident("non_exhaustive"));
     let openness = is_open.then(|| quote!(attr(non_exhaustive),));
     let alignment_check = model.generics.params.is_empty().then(|| {
@@ -52,6 +54,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
             }
 
             ::microburst::borrow_by_reference!();
+            #encode_owned
         }
     }
 }

@@ -7,12 +7,36 @@ use syn::{Generics, Ident, Index, Member, parse_quote};
 use crate::key;
 use crate::model::{Field, Model};
 
-/// The twin and its implementations. Enums and empty structs have none.
+/// The twin's name and fields. Enums and empty structs have no twin.
+fn twin_of(model: &Model) -> Option<(Ident, &[Field])> {
+    let fields = model.struct_fields().filter(|fields| !fields.is_empty())?;
+    Some((format_ident!("{}Ref", model.item.ident), fields))
+}
+
+/// The method of `Tuple` that encodes an owned value as its twin.
+pub(crate) fn encode_owned(model: &Model) -> TokenStream {
+    let Some((twin, fields)) = twin_of(model) else { return quote!() };
+    let borrowed = fields.iter().map(|Field { member, ty, opaque, .. }| match opaque {
+        Some(_) => quote!(#member: &self.#member),
+        None => quote!(#member: <#ty as ::microburst::Tuple>::to_ref(&self.#member)),
+    });
+    let (_, arguments, _) = model.generics.split_for_impl();
+    let arguments = arguments.as_turbofish();
+    quote! {
+        #[inline(always)]
+        fn encode_owned(
+            &self,
+            encoder: &mut ::microburst::tuple::Encoder<'_>,
+        ) -> ::core::result::Result<(), ::microburst::tuple::EncodeError> {
+            ::microburst::AsTuple::<Self>::encode(&#twin #arguments { #(#borrowed),* }, encoder)
+        }
+    }
+}
+
+/// The twin and its implementations.
 pub(crate) fn expand(model: &Model) -> TokenStream {
-    let Some(fields) = model.struct_fields().filter(|fields| !fields.is_empty()) else {
-        return quote!();
-    };
-    let (name, twin) = (&model.item.ident, format_ident!("{}Ref", model.item.ident));
+    let Some((twin, fields)) = twin_of(model) else { return quote!() };
+    let name = &model.item.ident;
     let mut generics = model.generics.clone();
     generics.params.insert(0, parse_quote!('a));
     let (parameters, arguments, bounds) = generics.split_for_impl();

@@ -211,6 +211,16 @@ fn a_chain_crosses_between_executors_as_seldom_as_their_loads_allow() {
 }
 
 #[test]
+fn the_tasks_of_a_bolt_are_spread_over_all_executors_even_the_spouts() {
+    for (tasks, executors, expected) in [(2, 2, "10"), (2, 3, "12"), (4, 3, "1201")] {
+        let ((mut topology, source, _), seen) = (numbers(1), Log::default());
+        locate(&mut topology, "bolt", tasks, &seen).all_grouping(&source);
+        topology.build().unwrap().run(Config::default().executors(executors)).unwrap();
+        assert_eq!(executors_of(&seen), expected);
+    }
+}
+
+#[test]
 fn handles_take_no_executor_from_the_bolts() {
     let (mut topology, seen) = (TopologyBuilder::new("test"), Log::default());
     let (feed, spout) = topology.feed::<u64>("feed", 1);

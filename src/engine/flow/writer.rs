@@ -295,10 +295,11 @@ impl NewRecord<'_> {
     #[inline(always)]
     pub(super) fn inherit(self, parent: &mut Parent) {
         if self.has_anchors() {
-            parent.take_back_edge();
+            // Read back from the parent, a new anchor would wait for every store to the ring that is under way.
+            let anchor = parent.take_back_edge();
             parent.heir = self.after_anchors.wrapping_sub(1);
             // SAFETY: the record has room for an anchor.
-            unsafe { parent.heir.write(parent.anchor) };
+            unsafe { parent.heir.write(anchor) };
         }
     }
 }
@@ -343,13 +344,14 @@ impl Parent {
         &mut self.anchor
     }
 
+    /// Returns its anchor, which no heir shares after this.
     #[inline(always)]
-    fn take_back_edge(&mut self) {
+    fn take_back_edge(&mut self) -> AnchorBytes {
         // SAFETY: by the invariant of `heir`. Nobody else can see that frame yet.
-        if let Some(heir) = unsafe { self.heir.as_mut() } {
-            let [kept, taken] = Anchor::from_bytes(heir).split();
-            (*heir, self.anchor, self.heir) = (kept.to_bytes(), taken.to_bytes(), ptr::null_mut());
-        }
+        let Some(heir) = (unsafe { self.heir.as_mut() }) else { return self.anchor };
+        let [kept, taken] = Anchor::from_bytes(heir).split();
+        (*heir, self.anchor, self.heir) = (kept.to_bytes(), taken.to_bytes(), ptr::null_mut());
+        taken.to_bytes()
     }
 }
 

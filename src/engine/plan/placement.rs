@@ -2,7 +2,7 @@
 //!
 //! Both are dealt: each task goes to the place that has the least so far. Every worker works out the same
 //! workers, and the handshake compares them, so that rule is part of the protocol. Executors are a worker's
-//! own affair, and there the deal is then rearranged to follow the graph.
+//! own affair: there a component's tasks are kept apart, and the deal is then rearranged to follow the graph.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -52,8 +52,7 @@ impl Placement {
         let mut dealer = Dealer::new(graph, &config.executor_placement, "executor", count)?;
         let mut seats = vec![Seats::new(); graph.components.len()];
         for &component in &dealt {
-            let deal = |nth| dealer.deal(&graph.components[component], nth, None);
-            seats[component] = (0..local[component].len()).map(deal).collect();
+            seats[component] = dealer.spread(&graph.components[component], local[component].len());
         }
         let is_free =
             |&it: &usize| !config.executor_placement.contains_key(&graph.components[it].id);
@@ -180,6 +179,14 @@ impl<'a> Dealer<'a> {
             loads: vec![0; count],
             by_load: (0..count).map(|it| (0, it)).collect(),
         })
+    }
+
+    /// Deals that many `tasks` round the places, the lightest first. Tasks of one component are there to work side
+    /// by side, so no place gets a second before each has one.
+    fn spread(&mut self, component: &ComponentInfo, tasks: usize) -> Vec<usize> {
+        let places: Vec<usize> = self.by_load.iter().take(tasks).map(|&(_, place)| place).collect();
+        let rounds = places.into_iter().cycle().take(tasks).enumerate();
+        rounds.map(|(nth, place)| self.deal(component, nth, Some(place))).collect()
     }
 
     fn deal(&mut self, component: &ComponentInfo, nth: usize, default: Option<usize>) -> usize {

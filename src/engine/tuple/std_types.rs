@@ -157,6 +157,11 @@ macro_rules! primitive_tuples {
             }
 
             #[inline(always)]
+            fn to_ref(&self) -> Self {
+                *self
+            }
+
+            #[inline(always)]
             fn serialize_ref(_: Self, _: &mut Encoder<'_>) -> Resolved<Self> {
                 Ok(())
             }
@@ -183,6 +188,11 @@ unsafe impl<T: Tuple> Tuple for Vec<T> {
     }
 
     #[inline(always)]
+    fn to_ref(&self) -> &[T] {
+        self
+    }
+
+    #[inline(always)]
     fn serialize_ref(items: &[T], encoder: &mut Encoder<'_>) -> Resolved<Self> {
         ArchivedVec::serialize_from_slice(items, encoder)
     }
@@ -200,6 +210,11 @@ unsafe impl<T: Tuple> Tuple for Option<T> {
 
     fn shape(nesting: &mut Nesting) -> Shape {
         Shape::Option(T::shape(nesting).into())
+    }
+
+    #[inline(always)]
+    fn to_ref(&self) -> Self::Ref<'_> {
+        self.as_ref().map(T::to_ref)
     }
 
     #[inline(always)]

@@ -24,6 +24,11 @@ unsafe impl Tuple for String {
     }
 
     #[inline(always)]
+    fn to_ref(&self) -> &str {
+        self
+    }
+
+    #[inline(always)]
     fn serialize_ref(
         text: &str,
         encoder: &mut Encoder<'_>,

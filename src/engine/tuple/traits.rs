@@ -52,6 +52,17 @@ pub unsafe trait Tuple:
     type RefResolver;
 
     #[doc(hidden)]
+    fn to_ref(&self) -> Self::Ref<'_>;
+
+    /// Serializes an owned value by way of its borrowed form, all of whose steps are inlined. rkyv's own are not, and
+    /// each result that they pass through memory waits for the stores to the ring that are under way.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn encode_owned(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
+        Borrowed::<Self>(self.to_ref()).encode(encoder)
+    }
+
+    #[doc(hidden)]
     fn serialize_ref(
         value: Self::Ref<'_>,
         encoder: &mut Encoder<'_>,
@@ -81,6 +92,11 @@ macro_rules! borrow_by_reference {
     () => {
         type Ref<'a> = &'a Self;
         type RefResolver = <Self as $crate::rkyv::Archive>::Resolver;
+
+        #[inline(always)]
+        fn to_ref(&self) -> &Self {
+            self
+        }
 
         #[inline]
         fn serialize_ref(
@@ -123,8 +139,7 @@ pub unsafe trait AsTuple<T: Tuple>: Key {
 unsafe impl<T: Tuple> AsTuple<T> for T {
     #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
-        let resolver = self.serialize(encoder)?;
-        encoder.write_root(self, resolver)
+        self.encode_owned(encoder)
     }
 
     #[inline]
@@ -137,7 +152,7 @@ unsafe impl<T: Tuple> AsTuple<T> for T {
 unsafe impl<T: Tuple> AsTuple<T> for &T {
     #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
-        <T as AsTuple<T>>::encode(self, encoder)
+        T::encode_owned(self, encoder)
     }
 
     #[inline]

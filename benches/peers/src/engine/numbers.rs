@@ -68,13 +68,8 @@ pub(super) fn pipe_acked(size: Size) -> f64 {
     let mut topology = TopologyBuilder::new("pipe");
     let numbers =
         topology.spout("source", 1, move |_| OneByOne::<u64, true>::new(0..tuples)).output();
-    let pass = topology.bolt_fn(
-        "pass",
-        1,
-        #[inline(always)]
-        |number: Input<u64>, out: &mut Emitter<u64>| Ok(out.emit(number.to_native())?),
-    );
-    let passed = pass.shuffle_grouping(&numbers).output();
+    let pass = |number: Input<u64>, out: &mut Emitter<u64>| Ok(out.emit(number.to_native())?);
+    let passed = topology.bolt_fn("pass", 1, pass).shuffle_grouping(&numbers).output();
     topology.bolt("sum", 1, run.sink::<false>()).shuffle_grouping(&passed);
     run.finish(topology, &Expected { tuples, acked: Some(tuples), sum: sum_below(tuples) })
 }

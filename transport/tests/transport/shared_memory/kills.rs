@@ -1,6 +1,6 @@
 //! Each end in another process, killed again and again under load. `MICROBURST_KILLS` says how often.
 
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use microburst_transport::{Batch, Event, Message, Reason, SendError};
 
@@ -159,6 +159,5 @@ fn survivor() {
 
 #[test]
 fn nothing_is_repeated_reordered_torn_miscounted_or_left_behind() {
-    let kills = env::var("MICROBURST_KILLS").unwrap_or("8".into());
-    Child::start("shared_memory::kills::survivor", kills).pass();
+    Child::start("shared_memory::kills::survivor", 200).pass();
 }

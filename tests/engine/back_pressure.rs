@@ -204,3 +204,21 @@ fn a_small_ring_that_overflows_grows_to_full_size_and_keeps_the_order() {
         [4, 4 + 8 + 16, 4 + 8 + 16 + 32 + 64 + 128]
     );
 }
+
+#[test]
+fn senders_that_share_a_full_ring_take_turns() {
+    // An executor looks at each of a few tasks, and keeps a ready set for many.
+    for senders in [4, 40] {
+        let (total, seen) = (senders * 5000, Log::default());
+        let (mut topology, source, _) = scripted(0..total, senders as usize, Style::Once);
+        witness(&mut topology, "sink", 1, &seen).shuffle_grouping(&source);
+        let config = Config::default().executors(1).ring_bytes(1024).acks(false);
+        simulate(topology, config).finish().unwrap();
+
+        let mut early = vec![0; senders as usize];
+        for (_, number) in &seen.take()[..total as usize / 2] {
+            early[(number % senders) as usize] += 1;
+        }
+        assert!(early.iter().all(|count| (2000..3000).contains(count)), "{early:?}");
+    }
+}

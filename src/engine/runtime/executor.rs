@@ -1,5 +1,6 @@
 //! One thread's worth of tasks, stepped in turn.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,10 @@ use crate::engine::run::{Mode, RunState};
 
 /// After this long, no further turn of a component's tasks joins the output that is not yet published.
 const SHARED_TURNS: Duration = Duration::from_micros(100);
+
+/// The clock is read after each turn that worked, and after this many that did not. Otherwise their time would be
+/// booked to the next task that works, and shrink its budget.
+const IDLE_TURNS_PER_CLOCK_READING: u32 = 32;
 
 /// An executor before it reaches its thread.
 pub(crate) struct ExecutorSeed {
@@ -54,6 +59,8 @@ pub(crate) struct Executor {
     live_tasks: usize,
     /// One bit per slot that gets a turn in the next step, whatever the bell says.
     awake: Vec<u64>,
+    /// The slots of the tasks that wait for a spill, the longest waiting first.
+    blocked: VecDeque<usize>,
     families: Vec<Family>,
     /// The family that has asked its subscribers to flush. That waits until its last turn of this step is over.
     flush_due: Option<usize>,
@@ -64,6 +71,8 @@ pub(crate) struct Executor {
     unpublished: Option<(usize, Instant)>,
     /// When the last step ended, as far as it looked.
     now: Instant,
+    /// The turns that have found nothing to do since `now` was read.
+    idle_turns: u32,
 }
 
 impl Executor {
@@ -89,12 +98,14 @@ impl Executor {
             tasks,
             live_tasks,
             awake,
+            blocked: VecDeque::new(),
             families,
             flush_due: None,
             mode,
             network,
             unpublished: None,
             now,
+            idle_turns: 0,
         }
     }
 
@@ -109,7 +120,7 @@ impl Executor {
 
     /// Gives every task that may have work one turn, and says whether anything happened.
     pub(crate) fn step(&mut self) -> bool {
-        self.now = self.run.clock.now();
+        (self.now, self.idle_turns) = (self.run.clock.now(), 0);
         let mode = self.run.mode();
         if std::mem::replace(&mut self.mode, mode) != mode {
             self.awake.fill(u64::MAX);
@@ -121,6 +132,9 @@ impl Executor {
             return self.abort();
         }
         let mut worked = self.outbox.drain_spills();
+        if self.outbox.take_emptied_spill() {
+            worked |= self.resume_blocked();
+        }
         for word in 0..self.awake.len() {
             let slots = u64::MAX >> (64 * (word + 1)).saturating_sub(self.tasks.len());
             let mut due = (std::mem::take(&mut self.awake[word]) | self.bell.take(word)) & slots;
@@ -142,7 +156,20 @@ impl Executor {
         worked
     }
 
-    #[inline]
+    /// Tasks share links, so the first to resume may fill a ring again and leave the others blocked. It then joins the
+    /// queue behind them. In the order of their slots, the same task would win every time.
+    #[inline(never)]
+    fn resume_blocked(&mut self) -> bool {
+        let mut worked = false;
+        for _ in 0..self.blocked.len() {
+            let Some(slot) = self.blocked.pop_front() else { break };
+            self.tasks[slot].iter_mut().for_each(|task| task.is_queued = false);
+            worked |= self.give_turn(slot);
+        }
+        worked
+    }
+
+    #[inline(always)]
     fn give_turn(&mut self, slot: usize) -> bool {
         let Some(own_family) = self.tasks[slot].as_ref().map(Task::family) else { return false };
         if self.flush_due.is_some_and(|family| family != own_family) {
@@ -163,14 +190,19 @@ impl Executor {
             } else {
                 self.outbox.publish();
             }
-            self.now = self.run.clock.now();
+            (self.now, self.idle_turns) = (self.run.clock.now(), 0);
             if self.unpublished.take_if(|(_, since)| self.now - *since >= SHARED_TURNS).is_some() {
                 self.outbox.publish();
             }
             task.review(self.now);
-        }
-        if status != Status::Idle {
             self.awake[slot / 64] |= 1 << (slot % 64);
+        } else if self.idle_turns == IDLE_TURNS_PER_CLOCK_READING {
+            (self.now, self.idle_turns) = (self.run.clock.now(), 0);
+        } else {
+            self.idle_turns += 1;
+        }
+        if status == Status::Blocked && !std::mem::replace(&mut task.is_queued, true) {
+            self.blocked.push_back(slot);
         }
         if let Some(at) = task.timer() {
             self.timers.set(slot, at);

@@ -37,7 +37,7 @@ pub(super) struct TaskSeed {
 pub(super) enum Status {
     Worked,
     Idle,
-    /// It waits for a spill, which nothing will tell it about: keep looking.
+    /// It waits for a spill to become empty.
     Blocked,
     Ended,
 }
@@ -58,6 +58,8 @@ pub(super) struct Task {
     wake_due: bool,
     /// Its last turn asked the tasks downstream to flush.
     pub(super) asks_for_flush: bool,
+    /// It is in its executor's queue of blocked tasks.
+    pub(super) is_queued: bool,
     next_tick: Option<Instant>,
     budget: u32,
     max_budget: u32,
@@ -113,6 +115,7 @@ impl Task {
             may_restart: true,
             wake_due: false,
             asks_for_flush: false,
+            is_queued: false,
             next_tick: tick.and_then(|interval| context.now().checked_add(interval)),
             budget: 1,
             max_budget: MAX_BUDGET.max(BUDGET_PER_LINK * links),

@@ -295,11 +295,16 @@ impl NewRecord<'_> {
     #[inline(always)]
     pub(super) fn inherit(self, parent: &mut Parent) {
         if self.has_anchors() {
-            // Read back from the parent, a new anchor would wait for every store to the ring that is under way.
-            let anchor = parent.take_back_edge();
-            parent.heir = self.after_anchors.wrapping_sub(1);
+            let room = self.after_anchors.wrapping_sub(1);
             // SAFETY: the record has room for an anchor.
-            unsafe { parent.heir.write(anchor) };
+            unsafe {
+                match parent.take_back_edge() {
+                    // Read back from the parent, it would wait for every store to the ring that is under way.
+                    Some(anchor) => room.write(anchor.to_bytes()),
+                    None => room.copy_from_nonoverlapping(&parent.anchor, 1),
+                }
+            }
+            parent.heir = room;
         }
     }
 }
@@ -344,14 +349,14 @@ impl Parent {
         &mut self.anchor
     }
 
-    /// Returns its anchor, which no heir shares after this.
+    /// Returns its new anchor, if it had an heir.
     #[inline(always)]
-    fn take_back_edge(&mut self) -> AnchorBytes {
+    fn take_back_edge(&mut self) -> Option<Anchor> {
         // SAFETY: by the invariant of `heir`. Nobody else can see that frame yet.
-        let Some(heir) = (unsafe { self.heir.as_mut() }) else { return self.anchor };
+        let heir = unsafe { self.heir.as_mut() }?;
         let [kept, taken] = Anchor::from_bytes(heir).split();
         (*heir, self.anchor, self.heir) = (kept.to_bytes(), taken.to_bytes(), ptr::null_mut());
-        taken.to_bytes()
+        Some(taken)
     }
 }
 

@@ -39,7 +39,7 @@ impl LinkId {
     }
 
     #[inline(always)]
-    pub(super) fn index(self) -> usize {
+    pub(crate) fn index(self) -> usize {
         self.0 as usize
     }
 }
@@ -78,8 +78,6 @@ pub(crate) struct Outbox {
     /// Those that were written to since the last publish.
     dirty: Vec<LinkId>,
     spilling: Vec<LinkId>,
-    /// Some spill has become empty since the executor last asked.
-    has_emptied_a_spill: bool,
     open_broadcasts: Vec<LinkId>,
     wakeups: Wakeups,
     pub(super) parent: Parent,
@@ -112,7 +110,6 @@ impl Outbox {
             open_broadcasts,
             wakeups,
             is_wired: false,
-            has_emptied_a_spill: false,
             parent: Parent::new(),
             slices,
             staging,
@@ -403,17 +400,10 @@ impl Outbox {
             if link.spilled() == 0 {
                 self.states[id.index()].is_spilling = false;
                 self.spilling.swap_remove(index);
-                self.has_emptied_a_spill = true;
             }
         }
         self.wakeups.ring();
         moved
-    }
-
-    /// Whether some spill has become empty since the last call.
-    #[inline]
-    pub(crate) fn take_emptied_spill(&mut self) -> bool {
-        std::mem::take(&mut self.has_emptied_a_spill)
     }
 
     /// Shows receivers all that was written, and wakes their executors. Says whether there was

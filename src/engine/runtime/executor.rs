@@ -1,12 +1,12 @@
 //! One thread's worth of tasks, stepped in turn.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::sync::Parker;
 use microburst_transport::wake::Doorbell;
 
+use super::blocked::Blocked;
 use super::task::{Status, Task, TaskSeed};
 use super::timers::Timers;
 use crate::engine::flow::{Bell, LinkId, Outbox};
@@ -59,8 +59,7 @@ pub(crate) struct Executor {
     live_tasks: usize,
     /// One bit per slot that gets a turn in the next step, whatever the bell says.
     awake: Vec<u64>,
-    /// The slots of the tasks that wait for a spill, the longest waiting first.
-    blocked: VecDeque<usize>,
+    blocked: Blocked,
     families: Vec<Family>,
     /// The family that has asked its subscribers to flush. That waits until its last turn of this step is over.
     flush_due: Option<usize>,
@@ -98,7 +97,7 @@ impl Executor {
             tasks,
             live_tasks,
             awake,
-            blocked: VecDeque::new(),
+            blocked: Blocked::new(live_tasks),
             families,
             flush_due: None,
             mode,
@@ -132,8 +131,9 @@ impl Executor {
             return self.abort();
         }
         let mut worked = self.outbox.drain_spills();
-        if self.outbox.take_emptied_spill() {
-            worked |= self.resume_blocked();
+        let mut links_passed = 0;
+        while let Some(slot) = self.blocked.pop_resumable(&self.outbox, &mut links_passed) {
+            worked |= self.give_turn(slot);
         }
         for word in 0..self.awake.len() {
             let slots = u64::MAX >> (64 * (word + 1)).saturating_sub(self.tasks.len());
@@ -152,19 +152,6 @@ impl Executor {
             if let Some(network) = self.network.take_if(|network| network.is_finished()) {
                 network.close();
             }
-        }
-        worked
-    }
-
-    /// Tasks share links, so the first to resume may fill a ring again and leave the others blocked. It then joins the
-    /// queue behind them. In the order of their slots, the same task would win every time.
-    #[inline(never)]
-    fn resume_blocked(&mut self) -> bool {
-        let mut worked = false;
-        for _ in 0..self.blocked.len() {
-            let Some(slot) = self.blocked.pop_front() else { break };
-            self.tasks[slot].iter_mut().for_each(|task| task.is_queued = false);
-            worked |= self.give_turn(slot);
         }
         worked
     }
@@ -201,8 +188,8 @@ impl Executor {
         } else {
             self.idle_turns += 1;
         }
-        if status == Status::Blocked && !std::mem::replace(&mut task.is_queued, true) {
-            self.blocked.push_back(slot);
+        if let Status::Blocked(link) = status {
+            self.blocked.push(slot, link);
         }
         if let Some(at) = task.timer() {
             self.timers.set(slot, at);

@@ -1,5 +1,6 @@
 //! Running a topology: executors step tasks, and tasks call components.
 
+mod blocked;
 mod bolt_role;
 mod control;
 mod dispatch;

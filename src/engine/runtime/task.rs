@@ -8,7 +8,7 @@ use super::turn::{SliceScratch, Turn};
 use crate::engine::ack::Mailbox;
 use crate::engine::base::{Failure, guard};
 use crate::engine::component::{Collector, TaskContext};
-use crate::engine::flow::{Bell, Inlet, Outbox, TaskWaker};
+use crate::engine::flow::{Bell, Inlet, LinkId, Outbox, TaskWaker};
 use crate::engine::plan::Problem;
 use crate::engine::run::Mode;
 
@@ -37,8 +37,8 @@ pub(super) struct TaskSeed {
 pub(super) enum Status {
     Worked,
     Idle,
-    /// It waits for a spill to become empty.
-    Blocked,
+    /// It waits for the spill of this link to drain, and perhaps for others.
+    Blocked(LinkId),
     Ended,
 }
 
@@ -58,8 +58,6 @@ pub(super) struct Task {
     wake_due: bool,
     /// Its last turn asked the tasks downstream to flush.
     pub(super) asks_for_flush: bool,
-    /// It is in its executor's queue of blocked tasks.
-    pub(super) is_queued: bool,
     next_tick: Option<Instant>,
     budget: u32,
     max_budget: u32,
@@ -115,7 +113,6 @@ impl Task {
             may_restart: true,
             wake_due: false,
             asks_for_flush: false,
-            is_queued: false,
             next_tick: tick.and_then(|interval| context.now().checked_add(interval)),
             budget: 1,
             max_budget: MAX_BUDGET.max(BUDGET_PER_LINK * links),
@@ -199,8 +196,9 @@ impl Task {
         match outcome {
             Ok(()) if finishing => return Status::Ended,
             Ok(()) if worked => {}
-            Ok(()) if self.state.collector.is_blocked() => return Status::Blocked,
-            Ok(()) => return Status::Idle,
+            Ok(()) => {
+                return self.state.collector.awaited_link().map_or(Status::Idle, Status::Blocked);
+            }
             Err(failure) => self.recover(&failure, outbox),
         }
         self.spent = self.budget - budget_left;

@@ -157,6 +157,12 @@ impl Collector {
         !self.blocked_on.is_empty()
     }
 
+    /// One of the links whose spills it waits for.
+    #[inline]
+    pub(crate) fn awaited_link(&self) -> Option<LinkId> {
+        self.blocked_on.first().copied()
+    }
+
     /// Forgets the spills that have drained.
     #[inline]
     pub(crate) fn unblock(&mut self, outbox: &Outbox) {

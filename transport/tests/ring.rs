@@ -6,9 +6,13 @@ use std::thread;
 
 use microburst_transport::ring::{self, ALIGN, PeekError, ReserveError};
 
+// Under Miri, the full sizes would take far too long.
+const SEEDS: u64 = if cfg!(miri) { 2 } else { 200 };
+const RECORDS: usize = if cfg!(miri) { 200 } else { 20_000 };
+
 #[test]
 fn random_operations_match_a_plain_queue() {
-    for seed in 0..200 {
+    for seed in 0..SEEDS {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (mut producer, mut consumer) = ring::new(rng.usize(..2048));
         let (mut committed, mut published) = (Vec::new(), VecDeque::new());
@@ -45,7 +49,7 @@ fn records_cross_threads_in_order() {
     let record = |n: usize| vec![n as u8; n % 100];
     let (mut producer, mut consumer) = ring::new(4096);
     let writer = thread::spawn(move || {
-        for n in 0..20_000 {
+        for n in 0..RECORDS {
             while producer.push(&record(n)).is_err() {
                 producer.publish();
                 thread::yield_now();
@@ -66,7 +70,7 @@ fn records_cross_threads_in_order() {
         }
     }
     writer.join().unwrap();
-    assert_eq!(received, 20_000);
+    assert_eq!(received, RECORDS);
 }
 
 #[test]

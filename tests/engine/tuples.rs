@@ -100,6 +100,9 @@ fn the_three_forms_have_the_same_bytes_and_hashes() {
     let archived = Retained::<Order>::new(twin).unwrap();
     let plain = Retained::<Order>::new(&owned).unwrap();
     assert_eq!(archived.as_input().archive_bytes(), plain.as_input().archive_bytes());
+    // Both of those go by way of the twin, so only rkyv's own serializer can show that it is right.
+    let theirs = rkyv::to_bytes::<rkyv::rancor::Error>(&owned).unwrap();
+    assert_eq!(plain.as_input().archive_bytes(), theirs.as_slice());
 
     let hashes: Vec<u64> = (0..7).map(|field| hash(&owned, field)).collect();
     for (field, &expected) in hashes.iter().enumerate() {

@@ -17,15 +17,15 @@ fn twin_of(model: &Model) -> Option<(Ident, &[Field])> {
 pub(crate) fn encode_owned(model: &Model) -> TokenStream {
     let Some((twin, fields)) = twin_of(model) else { return quote!() };
     let borrowed = fields.iter().map(|Field { member, ty, opaque, .. }| match opaque {
-        Some(_) => quote!(#member: &self.#member),
-        None => quote!(#member: <#ty as ::microburst::Tuple>::to_ref(&self.#member)),
+        Some(_) => quote!(#member: &value.#member),
+        None => quote!(#member: <#ty as ::microburst::Tuple>::to_ref(&value.#member)),
     });
     let (_, arguments, _) = model.generics.split_for_impl();
     let arguments = arguments.as_turbofish();
     quote! {
         #[inline(always)]
         fn encode_owned(
-            &self,
+            value: &Self,
             encoder: &mut ::microburst::tuple::Encoder<'_>,
         ) -> ::core::result::Result<(), ::microburst::tuple::EncodeError> {
             ::microburst::AsTuple::<Self>::encode(&#twin #arguments { #(#borrowed),* }, encoder)

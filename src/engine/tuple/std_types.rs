@@ -157,8 +157,8 @@ macro_rules! primitive_tuples {
             }
 
             #[inline(always)]
-            fn to_ref(&self) -> Self {
-                *self
+            fn to_ref(value: &Self) -> Self {
+                *value
             }
 
             #[inline(always)]
@@ -188,8 +188,8 @@ unsafe impl<T: Tuple> Tuple for Vec<T> {
     }
 
     #[inline(always)]
-    fn to_ref(&self) -> &[T] {
-        self
+    fn to_ref(items: &Self) -> &[T] {
+        items
     }
 
     #[inline(always)]
@@ -213,8 +213,8 @@ unsafe impl<T: Tuple> Tuple for Option<T> {
     }
 
     #[inline(always)]
-    fn to_ref(&self) -> Self::Ref<'_> {
-        self.as_ref().map(T::to_ref)
+    fn to_ref(maybe: &Self) -> Self::Ref<'_> {
+        maybe.as_ref().map(T::to_ref)
     }
 
     #[inline(always)]

@@ -24,8 +24,8 @@ unsafe impl Tuple for String {
     }
 
     #[inline(always)]
-    fn to_ref(&self) -> &str {
-        self
+    fn to_ref(text: &Self) -> &str {
+        text
     }
 
     #[inline(always)]

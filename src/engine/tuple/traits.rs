@@ -52,14 +52,14 @@ pub unsafe trait Tuple:
     type RefResolver;
 
     #[doc(hidden)]
-    fn to_ref(&self) -> Self::Ref<'_>;
+    fn to_ref(value: &Self) -> Self::Ref<'_>;
 
     /// Serializes an owned value by way of its borrowed form, all of whose steps are inlined. rkyv's own are not, and
     /// each result that they pass through memory waits for the stores to the ring that are under way.
     #[doc(hidden)]
     #[inline(always)]
-    fn encode_owned(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
-        Borrowed::<Self>(self.to_ref()).encode(encoder)
+    fn encode_owned(value: &Self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
+        Borrowed::<Self>(Self::to_ref(value)).encode(encoder)
     }
 
     #[doc(hidden)]
@@ -94,8 +94,8 @@ macro_rules! borrow_by_reference {
         type RefResolver = <Self as $crate::rkyv::Archive>::Resolver;
 
         #[inline(always)]
-        fn to_ref(&self) -> &Self {
-            self
+        fn to_ref(value: &Self) -> &Self {
+            value
         }
 
         #[inline]
@@ -139,7 +139,7 @@ pub unsafe trait AsTuple<T: Tuple>: Key {
 unsafe impl<T: Tuple> AsTuple<T> for T {
     #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) -> Result<(), EncodeError> {
-        self.encode_owned(encoder)
+        T::encode_owned(self, encoder)
     }
 
     #[inline]

@@ -7,7 +7,11 @@
 //! use std::process::ExitCode;
 //!
 //! use microburst::cluster::{self, Settings};
-//! # fn topology() -> microburst::Topology { unimplemented!() }
+//! # fn topology() -> microburst::Topology {
+//! #     let mut topology = microburst::TopologyBuilder::new("lines");
+//! #     topology.spout("lines", 1, |_| microburst::FileSpout::open("input.txt"));
+//! #     topology.build().unwrap()
+//! # }
 //!
 //! fn main() -> ExitCode {
 //!     let outcome = Settings::load(Some("worker.toml".as_ref()))

@@ -1,4 +1,4 @@
-//! Each end in another process, killed again and again under load. `MICROBURST_KILLS` says how often.
+//! Each end in another process, killed again and again under load.
 
 use std::{fs, thread};
 

@@ -24,6 +24,23 @@ fn the_smallest_rings_carry_a_fan_out_of_100() {
 }
 
 #[test]
+fn hundreds_of_spills_at_once_all_drain_though_the_executors_sleep() {
+    for executors in [1, 3] {
+        let (mut topology, source, verdicts) = numbers(20);
+        let burst =
+            |n: Input<u64>, out: &mut Emitter<u64>| Ok((0..3000).try_for_each(|_| out.emit(n))?);
+        let bursts = topology.bolt_fn("burst", 1, burst).shuffle_grouping(&source).output();
+        topology
+            .bolt_fn("sink", 300, |_: Input<u64>, _: &mut Emitter<()>| Ok(()))
+            .shuffle_grouping(&bursts);
+        let config = Config::default().executors(executors).ring_bytes(64).idle(Idle::Park);
+        let metrics = topology.build().unwrap().run(config.message_timeout(None)).unwrap().metrics;
+        assert_eq!(verdicts.sorted(), all_acked(20));
+        assert_eq!(metrics.of("sink").executed, 60_000);
+    }
+}
+
+#[test]
 fn tuples_of_every_size_keep_their_order() {
     let mut rng = fastrand::Rng::with_seed(2);
     let tuples: Vec<Vec<u8>> =

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use microburst_transport::ring::{Consumer, PeekError};
 
 use super::junction::ExternalFrame;
-use super::{Bell, Cursor, Frame, Junction, Kind};
+use super::spilling::RoomSignal;
+use super::{Cursor, Frame, Junction, Kind};
 
 /// How much of a frame its reader took.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,11 +27,12 @@ pub(crate) struct Inlet {
     junction: Arc<Junction>,
     /// The frame that the placeholder at the ring's front stands for.
     external: Option<ExternalFrame>,
-    producer: Arc<Bell>,
+    /// Declared after `ring`, so that the producer that its drop wakes finds the ring closed.
+    producer: RoomSignal,
 }
 
 impl Inlet {
-    pub(super) fn new(ring: Consumer, junction: Arc<Junction>, producer: Arc<Bell>) -> Self {
+    pub(super) fn new(ring: Consumer, junction: Arc<Junction>, producer: RoomSignal) -> Self {
         Self {
             ring,
             cursor: Cursor::default(),
@@ -95,15 +97,12 @@ impl Inlet {
     #[inline]
     pub(crate) fn wake_producer(&mut self) {
         if std::mem::take(&mut self.freed_room) && self.ring.take_room_request() {
-            self.producer.door.ring();
+            self.producer.raise();
         }
     }
 
     /// Leaves the link. A producer that waits for room learns that it need not.
     pub(crate) fn close(self) {
-        let Self { ring, junction, producer, .. } = self;
-        junction.reader_left();
-        drop(ring);
-        producer.door.ring();
+        self.junction.reader_left();
     }
 }

@@ -13,6 +13,7 @@ mod junction;
 mod link;
 mod outbox;
 mod spill;
+mod spilling;
 mod tuples;
 mod wakeups;
 mod writer;

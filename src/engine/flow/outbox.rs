@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::broadcast::{Broadcast, BroadcastFrame, new_copy_marker};
 use super::junction::ExternalFrame;
 use super::link::{Link, MAX_FRAME_BYTES};
+use super::spilling::SpillingLinks;
 use super::wakeups::Wakeups;
 use super::writer::{FrameWriter, Parent};
 use super::{
@@ -25,6 +26,7 @@ const SHARED_FROM_FRACTION: usize = 4;
 pub(crate) struct LinkId(u32);
 
 impl LinkId {
+    pub(super) const FIRST: Self = Self(0);
     /// No frame is ever open there.
     pub(crate) const NOWHERE: Self = Self(u32::MAX);
 
@@ -77,7 +79,7 @@ pub(crate) struct Outbox {
     by_task: Vec<Option<LinkId>>,
     /// Those that were written to since the last publish.
     dirty: Vec<LinkId>,
-    spilling: Vec<LinkId>,
+    spilling: SpillingLinks,
     open_broadcasts: Vec<LinkId>,
     wakeups: Wakeups,
     pub(super) parent: Parent,
@@ -89,7 +91,6 @@ pub(crate) struct Outbox {
 #[derive(Clone, Copy, Default)]
 struct LinkState {
     is_dirty: bool,
-    is_spilling: bool,
     /// The last thing written to it asks for a flush.
     ends_with_flush: bool,
     /// How many may still write to it. The last to finish ends the link.
@@ -128,7 +129,8 @@ impl Outbox {
         let id = self.add(Channel::Link(Link::new(producer, Arc::clone(&junction)), receiver));
         self.by_task.resize(self.by_task.len().max(receiver.task.index() + 1), None);
         self.by_task[receiver.task.index()] = Some(id);
-        Inlet::new(consumer, junction, Arc::clone(&self.wakeups.own_bell))
+        let signal = self.spilling.room_signal(id, Arc::clone(&self.wakeups.own_bell));
+        Inlet::new(consumer, junction, signal)
     }
 
     /// Something to write to like a link, whose tuples all of `links` get. There must be at least one.
@@ -142,6 +144,7 @@ impl Outbox {
         let id = LinkId(self.writers.len() as u32);
         self.writers.push(FrameWriter::new(id, channel));
         self.states.push(LinkState::default());
+        self.spilling.add_link();
         id
     }
 
@@ -261,8 +264,7 @@ impl Outbox {
     /// keeps it bounded while its receiver is stuck.
     pub(crate) fn push_flush(&mut self, id: LinkId) {
         self.close_broadcasts_to(id..id.plus(1));
-        let LinkState { is_spilling, ends_with_flush, .. } = self.states[id.index()];
-        if !(is_spilling && ends_with_flush) {
+        if !(self.spilling.contains(id) && self.states[id.index()].ends_with_flush) {
             self.push_marker(id, Kind::Flush);
             self.states[id.index()].ends_with_flush = true;
         }
@@ -356,9 +358,8 @@ impl Outbox {
 
     #[inline]
     fn watch_spill(&mut self, id: LinkId) {
-        let is_spilling = self.link(id).is_some_and(|link| link.spilled() > 0);
-        if is_spilling && !std::mem::replace(&mut self.states[id.index()].is_spilling, true) {
-            self.spilling.push(id);
+        if self.link(id).is_some_and(|link| link.spilled() > 0) {
+            self.spilling.insert(id);
         }
     }
 
@@ -377,6 +378,12 @@ impl Outbox {
         }
     }
 
+    /// Whether [`spilled`](Self::spilled) is above 0. For a link that says yes, this touches far less memory.
+    #[inline]
+    pub(crate) fn has_spill(&self, id: LinkId) -> bool {
+        self.spilling.contains(id) || self.spilled(id) > 0
+    }
+
     #[inline]
     pub(crate) fn is_drained(&self) -> bool {
         self.spilling.is_empty()
@@ -386,10 +393,9 @@ impl Outbox {
     #[inline]
     pub(crate) fn drain_spills(&mut self) -> bool {
         let mut moved = self.publish();
-        for index in (0..self.spilling.len()).rev() {
-            let id = self.spilling[index];
+        self.spilling.drain_each(|id| {
             let Channel::Link(link, receiver) = self.writers[id.index()].channel_mut() else {
-                continue;
+                return 0;
             };
             let before = link.spilled();
             link.drain_spill();
@@ -397,11 +403,8 @@ impl Outbox {
                 self.wakeups.note(receiver.executor, receiver.slot);
                 moved = true;
             }
-            if link.spilled() == 0 {
-                self.states[id.index()].is_spilling = false;
-                self.spilling.swap_remove(index);
-            }
-        }
+            link.spilled()
+        });
         self.wakeups.ring();
         moved
     }

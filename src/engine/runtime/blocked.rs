@@ -44,7 +44,7 @@ impl Blocked {
     /// with `passed` at 0, and call this until it returns `None`.
     #[inline]
     pub(super) fn pop_resumable(&mut self, outbox: &Outbox, passed: &mut usize) -> Option<usize> {
-        *passed += self.links.iter().skip(*passed).position(|&link| outbox.spilled(link) == 0)?;
+        *passed += self.links.iter().skip(*passed).position(|&link| !outbox.has_spill(link))?;
         let queue = &mut self.queues[self.links[*passed].index()];
         let slot = queue.pop_front()?;
         if queue.is_empty() {

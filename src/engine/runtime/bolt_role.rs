@@ -157,7 +157,8 @@ impl Role for BoltRole {
 
     fn work(&mut self, inlets: &mut [Inlet], turn: &mut Turn) -> Result<Progress, Failure> {
         let budget = turn.budget;
-        if inlets.iter_mut().any(Inlet::has_frames) {
+        // Each arrival gives a blocked bolt a turn, in which a look at its rings would only miss the cache.
+        if !turn.collector.is_blocked() && inlets.iter_mut().any(Inlet::has_frames) {
             self.read_inlets(inlets, turn)?;
         }
         let asked = std::mem::take(&mut self.flush_asked);

@@ -81,7 +81,8 @@ impl Executor {
         let mut tasks: Vec<_> = tasks
             .into_iter()
             .map(|task| {
-                let links = families[task.family].subscribers.len() as u32;
+                let Family { subscribers, spouts, .. } = &families[task.family];
+                let links = (subscribers.len() + spouts.len()) as u32;
                 Some(Task::new(task, links, &mut outbox))
             })
             .collect();

@@ -19,7 +19,8 @@ const TARGET_TURN: Duration = Duration::from_micros(50);
 pub(super) const LONGEST_TURN: Duration = Duration::from_millis(40);
 /// Enough to hide a turn's own cost behind the cheapest tuples.
 const MAX_BUDGET: u32 = 2048;
-/// Each receiver gets a frame per turn, so a task that has many takes turns long enough to fill them.
+/// Each receiver gets a frame per turn, and so does each spout that hears of acks. A task that has many takes turns long
+/// enough to fill them.
 const TURN_PER_LINK: Duration = Duration::from_micros(2);
 const BUDGET_PER_LINK: u32 = 64;
 

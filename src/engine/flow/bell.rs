@@ -1,11 +1,13 @@
 //! Telling an executor that one of its tasks has work.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 
 use crossbeam_utils::CachePadded;
 use microburst_transport::wake::Doorbell;
+
+use super::marks::Marks;
 
 /// Up to this many tasks, looking at each one's rings is cheaper than a ready set, whose cache line
 /// would add a transfer to every hop.
@@ -16,7 +18,7 @@ pub(crate) struct Bell {
     pub(crate) door: Doorbell,
     pub(crate) interrupt: Interrupt,
     /// One bit per slot, or empty if the executor scans.
-    ready: Box<[CachePadded<AtomicU64>]>,
+    ready: Box<[CachePadded<Marks>]>,
 }
 
 impl Bell {
@@ -37,18 +39,14 @@ impl Bell {
     #[inline]
     pub(crate) fn mark(&self, word: usize, bits: u64) {
         if let Some(ready) = self.ready.get(word) {
-            ready.fetch_or(bits, Ordering::Release);
+            ready.set(bits);
         }
     }
 
     /// The slots of `word` that may have work.
     #[inline]
     pub(crate) fn take(&self, word: usize) -> u64 {
-        match self.ready.get(word) {
-            None => u64::MAX,
-            Some(ready) if ready.load(Ordering::Relaxed) == 0 => 0,
-            Some(ready) => ready.swap(0, Ordering::Acquire),
-        }
+        self.ready.get(word).map_or(u64::MAX, |ready| ready.take())
     }
 }
 

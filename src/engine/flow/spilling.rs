@@ -1,8 +1,8 @@
 //! Which of an outbox's links have a spill, and which of those are worth another try.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::marks::{Marks, marked_indices};
 use super::{Bell, LinkId};
 
 /// Up to this many spills are tried in every step, so that a ring is refilled while its consumer still reads it.
@@ -19,7 +19,7 @@ pub(super) struct SpillingLinks {
     polled: Vec<LinkId>,
     parked: usize,
     /// One bit for each link, which its consumer sets. An old one costs only a needless try.
-    room_freed: Vec<Arc<AtomicU64>>,
+    room_freed: Vec<Arc<Marks>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,13 +82,8 @@ impl SpillingLinks {
     }
 
     fn unpark_signalled(&mut self) {
-        let words = self.room_freed.iter().enumerate();
-        for (word, freed) in words.filter(|(_, freed)| freed.load(Ordering::Relaxed) != 0) {
-            // Pairs with `RoomSignal::raise`, so that the next try sees the room.
-            let mut bits = freed.swap(0, Ordering::Acquire);
-            while bits != 0 {
-                let id = LinkId::FIRST.plus(64 * word + bits.trailing_zeros() as usize);
-                bits &= bits - 1;
+        for (word, freed) in self.room_freed.iter().enumerate() {
+            for id in marked_indices(word, freed.take()).map(|index| LinkId::FIRST.plus(index)) {
                 if self.states[id.index()] == SpillState::Parked {
                     self.states[id.index()] = SpillState::Polled;
                     self.parked -= 1;
@@ -102,14 +97,14 @@ impl SpillingLinks {
 /// How a consumer tells its producer to try the link's spill again. Dropping it does so too, because a ring that
 /// nobody reads takes everything.
 pub(super) struct RoomSignal {
-    word: Arc<AtomicU64>,
+    word: Arc<Marks>,
     bit: u64,
     bell: Arc<Bell>,
 }
 
 impl RoomSignal {
     pub(super) fn raise(&self) {
-        self.word.fetch_or(self.bit, Ordering::Release);
+        self.word.set(self.bit);
         self.bell.door.ring();
     }
 }

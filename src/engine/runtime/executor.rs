@@ -9,7 +9,7 @@ use microburst_transport::wake::Doorbell;
 use super::blocked::Blocked;
 use super::task::{Status, Task, TaskSeed};
 use super::timers::Timers;
-use crate::engine::flow::{Bell, LinkId, Outbox};
+use crate::engine::flow::{Bell, LinkId, Outbox, marked_indices};
 use crate::engine::net::Network;
 use crate::engine::plan::Idle;
 use crate::engine::run::{Mode, RunState};
@@ -138,10 +138,9 @@ impl Executor {
         }
         for word in 0..self.awake.len() {
             let slots = u64::MAX >> (64 * (word + 1)).saturating_sub(self.tasks.len());
-            let mut due = (std::mem::take(&mut self.awake[word]) | self.bell.take(word)) & slots;
-            while due != 0 {
-                worked |= self.give_turn(64 * word + due.trailing_zeros() as usize);
-                due &= due - 1;
+            let due = (std::mem::take(&mut self.awake[word]) | self.bell.take(word)) & slots;
+            for slot in marked_indices(word, due) {
+                worked |= self.give_turn(slot);
             }
             if self.unpublished.take().is_some() {
                 self.outbox.publish();

@@ -1,23 +1,35 @@
 //! Full rings, spills and large tuples.
 
 use microburst::prelude::*;
-use microburst::{EmitError, Idle, Values, values};
+use microburst::{EmitError, Idle, Metrics, Values, values};
 
 use crate::support::*;
+
+/// Has `fan` send `copies` of each root to `sink` over the smallest rings, and checks that every root is acked.
+fn fan_out(
+    roots: u64,
+    copies: u64,
+    fan_tasks: usize,
+    sink_tasks: usize,
+    config: Config,
+) -> Metrics {
+    let (mut topology, source, verdicts) = numbers(roots);
+    let fan =
+        move |n: Input<u64>, out: &mut Emitter<u64>| Ok((0..copies).try_for_each(|_| out.emit(n))?);
+    let fanned = topology.bolt_fn("fan", fan_tasks, fan).shuffle_grouping(&source).output();
+    topology
+        .bolt_fn("sink", sink_tasks, |_: Input<u64>, _: &mut Emitter<()>| Ok(()))
+        .shuffle_grouping(&fanned);
+    let config = config.ring_bytes(64).message_timeout(None);
+    let metrics = topology.build().unwrap().run(config).unwrap().metrics;
+    assert_eq!(verdicts.sorted(), all_acked(roots));
+    metrics
+}
 
 #[test]
 fn the_smallest_rings_carry_a_fan_out_of_100() {
     for idle in [Idle::Park, Idle::SpinThenPark(SECOND / 100_000)] {
-        let (mut topology, source, verdicts) = numbers(100);
-        let fan_out =
-            |n: Input<u64>, out: &mut Emitter<u64>| Ok((0..100).try_for_each(|_| out.emit(n))?);
-        let fanned = topology.bolt_fn("fan", 2, fan_out).shuffle_grouping(&source).output();
-        topology
-            .bolt_fn("sink", 2, |_: Input<u64>, _: &mut Emitter<()>| Ok(()))
-            .shuffle_grouping(&fanned);
-        let config = Config::default().executors(2).ring_bytes(64).idle(idle).message_timeout(None);
-        let metrics = topology.build().unwrap().run(config).unwrap().metrics;
-        assert_eq!(verdicts.sorted(), all_acked(100));
+        let metrics = fan_out(100, 100, 2, 2, Config::default().executors(2).idle(idle));
         assert_eq!(metrics.of("sink").executed, 10_000);
         assert!(metrics.of("source").held_back > 0 && metrics.of("fan").held_back > 0);
     }
@@ -26,17 +38,8 @@ fn the_smallest_rings_carry_a_fan_out_of_100() {
 #[test]
 fn hundreds_of_spills_at_once_all_drain_though_the_executors_sleep() {
     for executors in [1, 3] {
-        let (mut topology, source, verdicts) = numbers(20);
-        let burst =
-            |n: Input<u64>, out: &mut Emitter<u64>| Ok((0..3000).try_for_each(|_| out.emit(n))?);
-        let bursts = topology.bolt_fn("burst", 1, burst).shuffle_grouping(&source).output();
-        topology
-            .bolt_fn("sink", 300, |_: Input<u64>, _: &mut Emitter<()>| Ok(()))
-            .shuffle_grouping(&bursts);
-        let config = Config::default().executors(executors).ring_bytes(64).idle(Idle::Park);
-        let metrics = topology.build().unwrap().run(config.message_timeout(None)).unwrap().metrics;
-        assert_eq!(verdicts.sorted(), all_acked(20));
-        assert_eq!(metrics.of("sink").executed, 60_000);
+        let config = Config::default().executors(executors).idle(Idle::Park);
+        assert_eq!(fan_out(20, 3000, 1, 300, config).of("sink").executed, 60_000);
     }
 }
 
